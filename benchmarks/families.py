@@ -1,0 +1,34 @@
+"""The benchmark families. Each takes a seed and draws a fresh model."""
+
+from functools import partial
+
+import numpy as np
+
+from convexising.graphs import generators as draw
+from convexising.graphs.generators import normal, uniform
+
+CRITICAL_BETHE_COUPLING = float(np.arctanh(1 / 3))
+
+HARD = {
+    "grid40_glass": partial(draw.lattice, (40, 40), uniform(-1, 1), uniform(-0.1, 0.1)),
+    "grid40_cold": partial(draw.lattice, (40, 40), uniform(-2, 2), uniform(-0.5, 0.5)),
+    "grid40_critical": partial(draw.lattice, (40, 40), uniform(0.40, 0.48), uniform(0, 0.01)),
+    "cube8_glass": partial(draw.lattice, (8, 8, 8), uniform(-0.8, 0.8), uniform(-0.1, 0.1)),
+    "regular500_glass": partial(draw.regular, 500, 4, uniform(-1.2, 1.2), uniform(-0.1, 0.1)),
+    "sk60_warm": partial(draw.sherrington_kirkpatrick, 60, 0.7, normal(0.1)),
+    "sk60_cold": partial(draw.sherrington_kirkpatrick, 60, 2.0, normal(0.1)),
+    "rbm50x50": partial(draw.bipartite, 50, 50, normal(0.15), normal(0.2)),
+}
+
+
+def spin_glass(n, seed, beta=1.0):
+    return draw.sherrington_kirkpatrick(n, beta, normal(0.3), seed=seed)
+
+
+def ferromagnet(side, seed):
+    return draw.lattice((side, side), uniform(0.2, 0.9), uniform(0, 0.3), seed=seed)
+
+
+def corner_grid(side=40, coupling=CRITICAL_BETHE_COUPLING):
+    """A uniform grid whose only field is 5 on one corner."""
+    return draw.lattice((side, side), coupling, 5.0 * (np.arange(side * side) == 0))

@@ -1,0 +1,1 @@
+"""Finding proofs and assembling them into certificates."""

@@ -1,0 +1,1 @@
+"""Models, results and errors: what every other layer speaks in."""

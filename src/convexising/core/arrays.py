@@ -1,0 +1,38 @@
+"""Array types, and the small array operations that several layers share."""
+
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer]
+Flags = NDArray[np.bool_]
+
+_Array = TypeVar("_Array", bound=np.ndarray)
+
+
+def read_only(array: _Array) -> _Array:
+    array.setflags(write=False)
+    return array
+
+
+def sum_by(index: Ints, values: Floats, length: int) -> Floats:
+    """Entry i is the sum of the values whose index is i."""
+    return np.bincount(index, values, length).astype(np.float64, copy=False)
+
+
+def unique_rows(rows: Ints) -> tuple[Ints, Ints]:
+    """The distinct rows of non-negative integers in lexicographic order, and where each row went."""
+    base = int(rows.max(initial=0)) + 1
+    if base ** rows.shape[1] < 2**63:
+        # One key a row sorts several times faster than a sort by columns.
+        order = np.argsort(rows @ base ** np.arange(rows.shape[1] - 1, -1, -1), kind="stable")
+    else:
+        order = np.lexsort(rows.T[::-1])
+    ordered = rows[order]
+    is_first = np.ones(len(rows), dtype=bool)
+    is_first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    position = np.empty(len(rows), dtype=np.int64)
+    position[order] = np.cumsum(is_first) - 1
+    return ordered[is_first], position

@@ -1,0 +1,57 @@
+"""The memory and cores that work may use."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+from typing import TypeVar
+
+import psutil
+
+from convexising.core.errors import TooLargeError
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def default_memory() -> int:
+    """Bytes that one request may use unless told otherwise: half of what is available now."""
+    return psutil.virtual_memory().available // 2
+
+
+def format_bytes(size: float) -> str:
+    if size >= 1e18:
+        return "more than 1e9 GB"
+    return f"{size / 1e9:.3g} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+
+
+def require_memory(needed: float, what: str, advice: str, limit: float | None = None) -> None:
+    """Refuse work that cannot fit, before it allocates."""
+    allowed = default_memory() if limit is None else limit
+    if needed > allowed:
+        raise TooLargeError(
+            f"{what} needs {format_bytes(needed)}, and the limit is {format_bytes(allowed)}; {advice}"
+        )
+
+
+def cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="convexising")
+
+
+def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Map over about one item for each core. It gains only where `work` releases the GIL, as kernels do."""
+    first, *others = items
+    futures = [_pool(os.getpid()).submit(copy_context().run, work, item) for item in others]
+    results = [work(first)]
+    # Taking back what no thread has started keeps nested calls from waiting on each other.
+    for item, future in zip(others, futures, strict=True):
+        results.append(work(item) if future.cancel() else future.result())
+    return results

@@ -1,0 +1,1 @@
+"""Graph structure: spin flips, elimination orders and model generators."""

@@ -1,0 +1,1 @@
+"""How to solve. Each compiled kernel sits beside its caller."""

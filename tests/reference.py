@@ -1,0 +1,69 @@
+"""Brute force and random models, independent of the code under test."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+
+from convexising import IsingModel
+
+
+class Truth(NamedTuple):
+    log_z: float
+    means: np.ndarray
+    correlations: np.ndarray
+    states: np.ndarray
+    probabilities: np.ndarray
+
+
+def brute_force(model):
+    free = np.flatnonzero(model.fixed == 0)
+    states = np.tile(model.fixed.astype(float), (2 ** len(free), 1))
+    states[:, free] = 2 * (np.arange(len(states))[:, None] >> np.arange(len(free))[::-1] & 1) - 1
+    pairs = states[:, model.edges].prod(axis=2)
+    f = model.constant + states @ model.h + pairs @ model.couplings
+    for spins, coefficients in model.higher_terms:
+        f += states[:, spins].prod(axis=2) @ coefficients
+    log_z = logsumexp(f)
+    p = np.exp(f - f.max())
+    p /= p.sum()
+    return Truth(float(log_z), p @ states, p @ pairs, states, p)
+
+
+def random_model(seed, n, scale=1.0, density=0.6, degree=2):
+    rng = np.random.default_rng(seed)
+    terms = {
+        spins: scale * rng.normal()
+        for size in range(2, degree + 1)
+        for spins in combinations(range(n), size)
+        if rng.random() < density / n ** (size - 2)
+    }
+    return IsingModel(np.zeros((n, n)), scale * rng.normal(0, 0.5, n), terms=terms, constant=rng.normal())
+
+
+def random_ferromagnet(seed, n, scale=1.0, density=0.4, field=0.3):
+    """A ferromagnet hidden by spin flips. About half of its fields are zero."""
+    rng = np.random.default_rng(seed)
+    upper = np.triu(scale * rng.uniform(0.05, 1, (n, n)) * (rng.random((n, n)) < density), 1)
+    h = field * rng.random(n) * (rng.random(n) < 0.5)
+    signs = rng.choice([-1, 1], n)
+    return IsingModel((upper + upper.T) * np.outer(signs, signs), h * signs, constant=rng.normal())
+
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def models(max_spins=8, degree=2, scales=(0.1, 1.0, 3.0)):
+    densities = st.sampled_from([0.2, 0.6, 1.0])
+    sizes = st.integers(1, max_spins)
+    return st.builds(random_model, seeds, sizes, st.sampled_from(scales), densities, st.integers(2, degree))
+
+
+def ferromagnets(max_spins=8, scales=(0.2, 1.0, 2.0), fields=(0.0, 0.3)):
+    densities = st.sampled_from([0.15, 0.4, 0.9])
+    sizes = st.integers(1, max_spins)
+    return st.builds(
+        random_ferromagnet, seeds, sizes, st.sampled_from(scales), densities, st.sampled_from(fields)
+    )
