@@ -1,0 +1,128 @@
+"""A file of numbers in which only their order matters."""
+
+import math
+import re
+import sys
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from itertools import islice
+from typing import NoReturn
+
+import numpy as np
+
+from convexising.core.arrays import Floats, Ints
+from convexising.core.errors import InputError
+
+_CHUNK = 1 << 20
+_SPACE = re.compile(r"\s")
+
+
+def quoted(text: str) -> str:
+    """A piece of a file, made short and safe to print."""
+    return repr(text if len(text) <= 40 else f"{text[:40]}…")
+
+
+class Tokens:
+    """The numbers in a text, with `#` comments dropped. Errors name the line of a number."""
+
+    def __init__(self, text: str) -> None:
+        self._text = re.sub(r"#.*", "", text) if "#" in text else text
+        parts: list[Floats] = [np.empty(0)]
+        for chunk in self._chunks():
+            words = chunk.split()
+            try:
+                if "_" in chunk:
+                    raise ValueError("Python would read 1_0 as 10")
+                parts.append(np.array(words, dtype=np.float64))
+            except ValueError:
+                self._refuse_word(words, sum(map(len, parts)))
+        self.values = np.concatenate(parts)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def _chunks(self) -> Iterator[str]:
+        start = 0
+        while start < len(self._text):
+            space = _SPACE.search(self._text, start + _CHUNK)
+            end = space.end() if space else len(self._text)
+            yield self._text[start:end]
+            start = end
+
+    def _refuse_word(self, words: list[str], before: int) -> NoReturn:
+        for position, word in enumerate(words, before):
+            try:
+                float(word.replace("_", "?"))
+            except ValueError:
+                advice = "; use spaces between numbers and a point for decimals" * ("," in word)
+                self.refuse(position, f"{quoted(word)} is not a number{advice}")
+        raise AssertionError("every word is a number")
+
+    def refuse(self, position: int, cause: str) -> NoReturn:
+        """Raise an error at the line of the number at this position."""
+        line = 1
+        for chunk in self._chunks():
+            count = len(chunk.split())
+            if position < count:
+                word = next(islice(re.finditer(r"\S+", chunk), position, None))
+                line += chunk.count("\n", 0, word.start())
+                raise InputError(f"line {line}: {cause}") from None
+            position, line = position - count, line + chunk.count("\n")
+        raise InputError(f"at the end of the file: {cause}") from None
+
+    def whole(self, positions: Ints, what: str) -> Ints:
+        """The numbers at these positions, which must be whole and not negative."""
+        values = self.values[positions]
+        valid = (values >= 0) & (values < 2**53) & (values == np.floor(values))
+        if not valid.all():
+            position = positions[~valid][0]
+            self.refuse(position, f"{what} must be a whole number from 0, not {self.values[position]:g}")
+        return values.astype(np.int64)
+
+    def one(self, position: int, what: str) -> int:
+        """The whole number at this position."""
+        if position >= len(self):
+            raise InputError(f"the file ends before {what}")
+        value = self.values.item(position)
+        if not (0 <= value < 2**53 and value.is_integer()):
+            self.whole(np.array([position]), what)
+        return int(value)
+
+    def count(self, position: int, what: str) -> int:
+        """A count of things that follow, each of at least one number."""
+        count = self.one(position, f"the number of {what}")
+        if count >= len(self) - position:
+            self.refuse(position, f"{count} {what} are declared, but the count is larger than the file")
+        return count
+
+    def logs(self, start: int = 0) -> Floats:
+        """The log of every number: −inf at zero, NaN at what is not a weight, and right at 1e-400."""
+        with np.errstate(all="ignore"):
+            logs = np.log(self.values)
+        beyond = np.isinf(self.values) | (np.abs(self.values) < sys.float_info.min)
+        beyond[:start] = False
+        if beyond.any():
+            before = 0
+            for chunk in self._chunks():
+                words = chunk.split()
+                for index in np.flatnonzero(beyond[before : before + len(words)]).tolist():
+                    logs[before + index] = _log_of_decimal(words[index])
+                before += len(words)
+        return logs
+
+    def weight_fault(self, position: int) -> str:
+        """What is wrong with a number whose log is NaN."""
+        value = self.values[position]
+        if np.signbit(value):
+            return f"has the negative weight {value:g}; tables hold weights, not their logs"
+        return f"has the weight {value:g}, which is not finite"
+
+
+def _log_of_decimal(word: str) -> float:
+    try:
+        weight = Decimal(word)
+    except InvalidOperation:
+        return math.nan
+    if weight.is_zero():
+        return -math.inf
+    return float(weight.ln()) if weight.is_finite() and weight > 0 else math.nan

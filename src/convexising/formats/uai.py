@@ -1,0 +1,97 @@
+"""The UAI competition's formats for models and evidence."""
+
+import re
+
+import numpy as np
+
+from convexising.core.arrays import Ints
+from convexising.core.errors import InputError
+from convexising.formats.factors import FactorGraph, Factors
+from convexising.formats.limits import LARGEST_ARITY
+from convexising.formats.tokens import Tokens, quoted
+
+_FIRST_WORD = re.compile(r"(?:\s+|#.*)*+(\S*)")
+
+
+def read_uai(text: str) -> FactorGraph:
+    header = _FIRST_WORD.match(text)
+    assert header is not None
+    if header[1].upper() not in ("MARKOV", "BAYES"):
+        raise InputError(f"a UAI file starts with MARKOV or BAYES, not {quoted(header[1])}")
+    tokens = Tokens(text[: header.start(1)] + text[header.end() :])
+    n = tokens.count(0, "variables")
+    state_counts = tokens.whole(np.arange(1, n + 1), "a number of states")
+    for variable in np.flatnonzero(state_counts == 0)[:1]:
+        tokens.refuse(1 + variable, f"variable {variable} has 0 states")
+    scope_starts, end = _find_scopes(tokens, n + 2, tokens.count(n + 1, "factors"))
+    arities = tokens.values[scope_starts - 1].astype(np.int64)
+    scopes, sizes = [], np.empty(len(arities))
+    for arity in np.flatnonzero(np.bincount(arities)):
+        numbers = np.flatnonzero(arities == arity)
+        positions = scope_starts[numbers, None] + np.arange(arity)
+        variables = tokens.whole(positions, "a variable")
+        for row, column in np.argwhere(variables >= n)[:1]:
+            cause = f"names variable {variables[row, column]}, but the {n} variables count from 0"
+            tokens.refuse(positions[row, column], f"factor {numbers[row]} {cause}")
+        sizes[numbers] = state_counts[variables].prod(axis=1, dtype=np.float64)
+        scopes.append((numbers, variables))
+    starts = _find_tables(tokens, end, sizes)
+    logs = tokens.logs(end)
+    for position in end + np.flatnonzero(np.isnan(logs[end:]))[:1]:
+        factor = np.searchsorted(starts, position, side="right") - 1
+        tokens.refuse(position, f"factor {factor} {tokens.weight_fault(position)}")
+    groups = [Factors(numbers, variables, starts[numbers]) for numbers, variables in scopes]
+    return FactorGraph(range(n), state_counts, groups, logs)
+
+
+def _find_scopes(tokens: Tokens, position: int, count: int) -> tuple[Ints, int]:
+    """Where each factor's variables start, and where the scopes end."""
+    starts = np.empty(count, dtype=np.int64)
+    values, slots, length = tokens.values.data, starts.data, len(tokens)
+    steps = {float(arity): arity + 1 for arity in range(LARGEST_ARITY + 1)}
+    for factor in range(count):
+        if position >= length or (step := steps.get(values[position])) is None:
+            arity = tokens.one(position, f"the size of the scope of factor {factor}")
+            tokens.refuse(
+                position, f"factor {factor} has {arity} variables, and the limit is {LARGEST_ARITY}"
+            )
+        slots[factor] = position + 1
+        position += step
+    if position > length:
+        raise InputError(f"the file ends within the scope of factor {count - 1}")
+    return starts, position
+
+
+def _find_tables(tokens: Tokens, position: int, sizes: np.ndarray) -> Ints:
+    """Where each factor's entries start, once the declared sizes are seen to match the scopes."""
+    ends = position + np.cumsum(np.minimum(sizes, len(tokens)).astype(np.int64) + 1)
+    heads = np.concatenate([[position], ends])[:-1]
+    present = heads[heads < len(tokens)]
+    for factor in np.flatnonzero(tokens.values[present] != sizes[: len(present)])[:1]:
+        declared = tokens.values[heads[factor]]
+        cause = f"factor {factor} declares {declared:g} entries, but its scope has {sizes[factor]:g} states"
+        tokens.refuse(heads[factor], cause)
+    for factor in np.flatnonzero(ends > len(tokens))[:1]:
+        found = max(len(tokens) - heads[factor] - 1, 0)
+        raise InputError(
+            f"the file ends early: factor {factor} has {found} of its {sizes[factor]:.0f} entries"
+        )
+    end = ends[-1] if len(ends) else position
+    if end < len(tokens):
+        tokens.refuse(end, f"more numbers follow the last of the {len(sizes)} tables")
+    return heads + 1
+
+
+def read_evidence(text: str) -> list[tuple[int, int]]:
+    """Pairs of variable and state, from the 2014 form or from the 2010 form with one sample."""
+    tokens = Tokens(text)
+    numbers = tokens.whole(np.arange(len(tokens)), "each count, variable and state").tolist()
+    if len(numbers) % 2 == 0 and numbers[:1] == [1]:
+        numbers = numbers[1:]
+    count, *pairs = numbers or [0]
+    if len(pairs) != 2 * count:
+        raise InputError(
+            f"the count of observed variables is {count}, but {len(pairs)} numbers follow; evidence is a "
+            "count, then a variable and a state for each, and holds one sample"
+        )
+    return list(zip(pairs[::2], pairs[1::2], strict=True))
