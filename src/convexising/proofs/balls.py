@@ -74,8 +74,8 @@ def enclose(ball: arb) -> Interval:
     middle, radius, exponent = map(int, ball.mid_rad_10exp(int(bits * math.log10(2)) + 6))
     if exponent > _LARGEST_EXPONENT:
         return Interval()
-    if exponent < -_LARGEST_EXPONENT - bits:
-        tiny = Decimal(f"1e-{_LARGEST_EXPONENT - 10}")
+    if exponent + (abs(middle) + radius).bit_length() < -_LARGEST_EXPONENT:
+        tiny = Decimal(f"1e-{_LARGEST_EXPONENT}")
         return Interval(tiny.copy_negate(), tiny)
     return Interval(_EXACT.scaleb(middle - radius, exponent), _EXACT.scaleb(middle + radius, exponent))
 
