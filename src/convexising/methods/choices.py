@@ -22,15 +22,16 @@ class Conic(Method):
 
     Args:
         solver: Any solver that CVXPY has for the program; by default Clarabel.
-        side: For mean field and Bethe, the program over S_post or the one over S_pre.
+        side: For mean field and Bethe, the program over S_post or the one over S_pre. For mean field
+            also "cone", the objective itself in one solve.
     """
 
     name = "conic"
     solver: str | None = None
-    side: Literal["post", "pre"] = "post"
+    side: Literal["post", "pre", "cone"] = "post"
 
     def __post_init__(self) -> None:
-        require_choice("side", self.side, ("post", "pre"))
+        require_choice("side", self.side, ("post", "pre", "cone"))
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class MessagePassing(Method):
         sweeps: Run exactly this many sweeps, and return the state reached whether or not it has converged.
         tolerance: Stop when the means are estimated to be this close to their limit.
         damping: The share of the old Bethe message that each sweep keeps.
+        schedule: "parallel" updates every spin from the last sweep, and "sequential" one after another.
+            By default parallel on attractive models, where the theorems are about that, and else sequential.
         history: Record the objective after every sweep.
     """
 
@@ -51,6 +54,7 @@ class MessagePassing(Method):
     sweeps: int | None = None
     tolerance: float = 1e-10
     damping: float = 0.0
+    schedule: Literal["parallel", "sequential"] | None = None
     history: bool = False
     seed: int = 0
 
@@ -65,6 +69,9 @@ class MessagePassing(Method):
         if self.sweeps is not None:
             require_count("sweeps", self.sweeps)
         require_positive("tolerance", self.tolerance)
+        if self.schedule is not None:
+            require_choice("schedule", self.schedule, ("parallel", "sequential"))
+        require_count("seed", self.seed)
         if not 0 <= self.damping < 1:
             raise InputError(f"damping must be at least 0 and below 1, not {self.damping!r}")
 

@@ -1,0 +1,88 @@
+"""Solving the slowly changing sparse M-matrix systems of Newton's method, at any size."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, bicgstab, splu
+
+from convexising.core.arrays import Floats
+from convexising.core.progress import out_of_time
+
+# Up to here LU is quick even when it fills in completely.
+_DIRECT_SIZE = 2000
+# Enough on an expander, whose matrix has only one small eigenvalue.
+_DIAGONAL_STEPS = 60
+# A multigrid hierarchy from an earlier matrix is rebuilt when it takes more steps than this.
+_STALE_STEPS = 8
+_MOST_STEPS = 300
+_COARSEST_SIZE = 500
+
+
+class SequenceSolver:
+    """LU when small; otherwise BiCGSTAB, scaled by the diagonal until that fails and by multigrid after."""
+
+    def __init__(self) -> None:
+        self._multigrid: Any = None
+
+    def set_matrix(self, matrix: sp.csr_array) -> None:
+        self._matrix = matrix
+        self._factors = splu(matrix.tocsc()) if matrix.shape[0] <= _DIRECT_SIZE else None
+        self._is_stale = True
+
+    def solve(self, rhs: Floats, accuracy: float) -> tuple[Floats, bool]:
+        """The solution, and whether its relative residual reached `accuracy` or the limit of doubles."""
+        scale = np.abs(rhs).max(initial=0)
+        if scale == 0:
+            return rhs, True
+        if self._factors is not None:
+            return self._factors.solve(rhs), True
+        # BiCGSTAB's tests for breakdown are absolute.
+        unit, solution, done = rhs / scale, None, False
+        if self._is_stale:
+            steps = _DIAGONAL_STEPS if self._multigrid is None else _STALE_STEPS
+            solution, done = self._iterate(unit, None, accuracy, steps)
+            if not done:
+                self._multigrid, self._is_stale = _multigrid(self._matrix), False
+        for _ in range(_MOST_STEPS // _STALE_STEPS):
+            if not done and not out_of_time():
+                solution, done = self._iterate(unit, solution, accuracy, 2 * _STALE_STEPS)
+        return scale * (np.zeros_like(rhs) if solution is None else solution), done
+
+    def _iterate(self, rhs: Floats, start: Floats | None, accuracy: float, steps: int) -> tuple[Any, bool]:
+        matrix, diagonal = self._matrix, self._matrix.diagonal()
+        precondition = self._multigrid or LinearOperator(matrix.shape, lambda v: v / diagonal, dtype=float)
+        with np.errstate(all="ignore"):
+            solution = bicgstab(matrix, rhs, start, rtol=accuracy / 2, maxiter=steps, M=precondition)[0]
+        if not np.isfinite(solution).all():
+            return start, False
+        rounding = 8 * np.finfo(float).eps * np.linalg.norm(diagonal * solution)
+        missed, size = np.linalg.norm(matrix @ solution - rhs), np.linalg.norm(rhs)
+        return solution, bool(missed <= accuracy * size + rounding)
+
+
+def _multigrid(matrix: sp.csr_array) -> LinearOperator:
+    """A classical V-cycle. Coarsening stops early where it fills in, as it does on expanders."""
+    import pyamg
+    from pyamg.relaxation.smoothing import change_smoothers
+
+    levels: list[Any] = []
+    coarse = matrix
+    while True:
+        pair = pyamg.ruge_stuben_solver(
+            coarse, interpolation="direct", max_levels=2, max_coarse=_COARSEST_SIZE
+        )
+        levels[-1:] = pair.levels
+        coarse = levels[-1].A
+        if (
+            len(pair.levels) == 1
+            or coarse.nnz > 2 * matrix.nnz
+            or coarse.shape[0] > 0.9 * levels[-2].A.shape[0]
+        ):
+            break
+    bottom = "splu" if coarse.shape[0] <= _DIRECT_SIZE else ("gauss_seidel", {"iterations": 2})
+    hierarchy = pyamg.MultilevelSolver(levels, coarse_solver=bottom)
+    change_smoothers(
+        hierarchy, ("gauss_seidel", {"sweep": "forward"}), ("gauss_seidel", {"sweep": "backward"})
+    )
+    return hierarchy.aspreconditioner()

@@ -1,0 +1,87 @@
+"""Newton's method from above on a ferromagnet, which falls monotonically to the greatest fixed point."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexising.core.arrays import Floats
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.core.progress import logger, out_of_time
+from convexising.methods.choices import Newton
+from convexising.methods.fixed_point.jacobian import BetheJacobian, Jacobian, MeanFieldJacobian
+from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, ferromagnet_map
+from convexising.relaxations.relaxation import Relaxation
+
+_MOST_STEPS = 500
+_LINEAR_ACCURACY = 1e-3
+_ROUNDING = 16 * np.finfo(float).eps
+# An inexact step must not land on 0, which without fields is a fixed point but maybe not the greatest.
+_LEAST_SHARE_KEPT = 1e-3
+
+
+class FixedPoint(NamedTuple):
+    """`error` estimates the distance to the limit. At criticality doubles leave it near 1e-7."""
+
+    z: Floats
+    steps: int
+    converged: bool
+    error: float
+
+
+def jacobian_of(fixed_map: FerromagnetMap) -> Jacobian:
+    return (BetheJacobian if isinstance(fixed_map, BetheMap) else MeanFieldJacobian)(fixed_map.model)
+
+
+def greatest_fixed_point(
+    fixed_map: FerromagnetMap, tolerance: float, start: Floats | None = None
+) -> FixedPoint:
+    """`start` must lie in S_pre, as every sweep from all ones does."""
+    z, error = fixed_map.start if start is None else start, np.inf
+    if not len(z):
+        return FixedPoint(z, 0, True, 0.0)
+    jacobian = jacobian_of(fixed_map)
+    for steps in range(1, _MOST_STEPS + 1):
+        image = fixed_map(z)
+        residual = image - z
+        slopes = fixed_map.slope(fixed_map.argument(z))
+        jacobian.set_slopes(slopes)
+        step, solved = jacobian.solve(residual, _LINEAR_ACCURACY)
+        # Towards a triple root, which is the slowest case, a step covers a third of the way.
+        errors = 3 * np.maximum(np.abs(step), np.abs(residual))
+        error = float(errors.max())
+        logger.info("Newton step %d moved by %.1e", steps, error / 3)
+        if solved and error <= tolerance:
+            return FixedPoint(np.maximum(z + step, 0), steps, True, error)
+        unsettled = errors > tolerance
+        if solved and (np.abs(residual[unsettled]) <= _ROUNDING * _magnitudes(fixed_map, z)[unsettled]).all():
+            # The step is rounding noise. What it could do to the means is less where they saturate.
+            return FixedPoint(z, steps, True, float((errors / np.cosh(np.minimum(z, 300)) ** 2).max()))
+        z = np.maximum(z + step, _LEAST_SHARE_KEPT * np.minimum(z, image))
+        if out_of_time():
+            break
+    return FixedPoint(z, steps, False, error)
+
+
+def _magnitudes(fixed_map: FerromagnetMap, z: Floats) -> Floats:
+    """The size of the sums from which each entry of map(z) is computed."""
+    if isinstance(fixed_map, BetheMap):
+        return z + np.minimum(fixed_map.reverse(z), fixed_map.couplings)
+    return z
+
+
+def solve_newton(model: IsingModel, relaxation: Relaxation, method: Newton) -> Estimate:
+    return newton_estimate(ferromagnet_map(model, relaxation, "Newton's method"), method)
+
+
+def newton_estimate(fixed_map: FerromagnetMap, method: Newton, start: Floats | None = None) -> Estimate:
+    found = greatest_fixed_point(fixed_map, method.tolerance, start)
+    return fixed_map.estimate(
+        found.z,
+        method=method.name,
+        iterations=found.steps,
+        converged=found.converged,
+        is_global=found.converged,
+        tolerance=max(method.tolerance, found.error),
+        note="" if found.converged else f"step {found.steps} still moved by {found.error / 3:.1e}",
+    )

@@ -1,0 +1,111 @@
+"""What a set of cavity fields amounts to: the Bethe value Φ*, means and correlations."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexising.core import walsh
+from convexising.core.arrays import Floats, sum_by
+from convexising.core.estimate import Estimate, Kind
+from convexising.core.functions import LOG2, log_2cosh
+from convexising.graphs.flips import attractive_signs
+from convexising.relaxations.factor_graph import FactorGraph, TableFactors, subsets_of_size
+
+# Beyond this, 1 + e^{−2x} is 1 in doubles.
+SATURATED = 20.0
+
+
+def pair_message(cavity: Floats, coupling: Floats) -> Floats:
+    """g = atanh(tanh J · tanh λ), to full relative accuracy at any size. It also compiles, for scalars."""
+    small, large = np.minimum(np.abs(cavity), np.abs(coupling)), np.maximum(np.abs(cavity), np.abs(coupling))
+    # Far from zero, g moves one for one with both arguments, and a much larger one no longer matters.
+    reduced = np.minimum(small, SATURATED)
+    a, b = np.expm1(2 * reduced), np.expm1(2 * (reduced + np.minimum(large - small, SATURATED)))
+    return np.copysign(small - reduced + np.log1p(a * (b / (a + b + 2))) / 2, cavity * coupling)
+
+
+def pair_slope(cavity: Floats, coupling: Floats) -> Floats:
+    """g′ = sinh 2J / (cosh 2J + cosh 2λ)."""
+    size, strength = np.abs(cavity), np.abs(coupling)
+    rise = -np.expm1(-4 * strength)
+    cosh = np.exp(np.minimum(2 * (size - strength), 700)) + np.exp(-2 * (size + strength))
+    return np.copysign(rise / (2 - rise + cosh), coupling)
+
+
+class Beliefs(NamedTuple):
+    """`received` is the field from each slot's factor; `totals` is each spin's field plus those."""
+
+    value: float
+    received: Floats
+    totals: Floats
+    correlations: Floats
+
+
+def beliefs(graph: FactorGraph, cavity: Floats) -> Beliefs:
+    """Φ* and the beliefs. Φ* is the Bethe objective at a fixed point, and no bound elsewhere."""
+    model = graph.model
+    pairs, blocks = graph.split(cavity)
+    aligned, opposed = log_2cosh(pairs[0] + pairs[1]), log_2cosh(pairs[0] - pairs[1])
+    pair_fields = graph.couplings + (aligned - opposed) / 2
+    value = ((aligned + opposed) / 2 + log_2cosh(pair_fields)).sum()
+    received = [pair_message(pairs[::-1], graph.couplings).ravel()]
+    correlations, holders = np.zeros(model.m), graph.is_pair_factor.astype(np.float64)
+    correlations[graph.is_pair_factor] = np.tanh(pair_fields)
+    for factors, fields in zip(graph.tables, blocks, strict=True):
+        log_z, sent, moments = _table_beliefs(factors, fields)
+        value += log_z.sum()
+        received.append(sent.ravel())
+        present = factors.edges >= 0
+        correlations += sum_by(factors.edges[present], moments[present], model.m)
+        holders += np.bincount(factors.edges[present], minlength=model.m)
+    incoming = np.concatenate(received)
+    totals = graph.total_fields(incoming)
+    value += model.constant + log_2cosh(totals).sum() - log_2cosh(cavity + incoming).sum()
+    return Beliefs(float(value), incoming, totals, correlations / holders)
+
+
+def _table_beliefs(factors: TableFactors, cavity: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each factor's log normaliser, the fields that it sends, and its pair moments."""
+    count, arity = cavity.shape
+    logits = factors.tables + cavity @ walsh.states(arity).T
+    log_z = _log_sum(logits, axis=(1,))
+    halves = [_log_sum(logits.reshape(count, 1 << column, 2, -1), axis=(1, 3)) for column in range(arity)]
+    sent = np.column_stack([(half[:, 1] - half[:, 0]) / 2 for half in halves]) - cavity
+    moments = walsh.to_coefficients(np.exp(logits - log_z[:, None] + arity * LOG2))
+    return log_z, sent, moments[:, subsets_of_size(arity, 2)[0]]
+
+
+def _log_sum(logits: Floats, axis: tuple[int, ...]) -> Floats:
+    top = logits.max(axis=axis, keepdims=True)
+    return top.squeeze(axis) + np.log(np.exp(logits - top).sum(axis=axis))
+
+
+def bethe_estimate(
+    graph: FactorGraph,
+    cavity: Floats,
+    *,
+    converged: bool,
+    is_global: bool,
+    stationary: bool = True,
+    **status: Any,
+) -> Estimate:
+    """`stationary` is false for a solve whose answer need not be a fixed point, as under added constraints."""
+    found = beliefs(graph, cavity)
+    kind: Kind = "estimate"
+    if converged and stationary:
+        if graph.is_forest:
+            kind, is_global = "exact", True
+        elif attractive_signs(graph.model) is not None:
+            kind = "lower"
+    return Estimate(
+        value=found.value,
+        kind=kind,
+        relaxation="bethe",
+        model=graph.model,
+        means=np.tanh(found.totals),
+        correlations=found.correlations,
+        messages=None if graph.tables else np.tanh(cavity),
+        converged=converged,
+        is_global=is_global,
+        **status,
+    )
