@@ -1,0 +1,130 @@
+"""`certify`: check the request, then hand it to the portfolio or to the relaxation's own prover."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from decimal import Decimal
+from typing import Any
+
+from convexising.core.errors import (
+    ConvergenceError,
+    InputError,
+    NotApplicableError,
+    require_count,
+    require_positive,
+)
+from convexising.core.model import IsingModel
+from convexising.core.progress import time_limit
+from convexising.core.resources import default_memory
+from convexising.methods.choices import Method
+from convexising.proofs.certificate import Certificate
+from convexising.proofs.claim import Claim
+from convexising.relaxations.relaxation import Relaxation
+
+DEFAULT_SECONDS = 10.0
+
+
+def certify(
+    model: IsingModel,
+    relaxation: Relaxation | None = None,
+    method: Method | None = None,
+    *,
+    digits: int | None = None,
+    seconds: float | None = None,
+    memory: float | None = None,
+    width: float | None = None,
+    marginals: Iterable[Hashable] = (),
+    executor: Any = None,
+    seed: int = 0,
+) -> Certificate:
+    """Prove an interval on log Z, or on the optimum of a relaxation.
+
+    Without a relaxation, every way of bounding log Z competes for the time, and Ctrl-C ends the search
+    early with the best proof so far. The certificate comes back checked: see its `bounds`.
+
+    Args:
+        model: Any model.
+        relaxation: Enclose this relaxation's optimum instead.
+        method: How to solve the relaxation.
+        digits: Enclose the relaxation's optimum to a width of 10^−digits.
+        seconds: The time limit. For log Z it is 10 by default, or unlimited if `width` is given.
+        memory: The bytes that the search for log Z may use; by default half of what is available.
+        width: Stop as soon as the interval on log Z is this narrow.
+        marginals: Labels of spins whose probability of +1 is to be enclosed too.
+        executor: A `concurrent.futures` executor or a Dask client. The model is split among its workers
+            by clamping spins, and their proofs are checked here.
+        seed: Seeds the random choices of the search.
+
+    Raises:
+        ConvergenceError: The `digits` were not reached.
+    """
+    if not isinstance(model, IsingModel):
+        raise InputError(f"model must be an IsingModel, not {type(model).__name__}; `read` loads a file")
+    for name, limit in (("seconds", seconds), ("memory", memory), ("width", width)):
+        if limit is not None:
+            require_positive(name, limit)
+    require_count("seed", seed)
+    if isinstance(marginals, str) or not isinstance(marginals, Iterable):
+        raise InputError(f"marginals must be a list of spin labels, such as [{marginals!r}]")
+    spins = list(dict.fromkeys(map(model.index, marginals)))
+
+    if relaxation is not None:
+        options = {"memory": memory, "width": width, "marginals": spins or None, "executor": executor}
+        _refuse(options, "is for intervals on log Z, so it cannot go with a relaxation")
+        with time_limit(seconds):
+            return _certify_optimum(model, relaxation, method, digits)
+
+    from convexising.certifying.log_z import certify_log_z
+
+    _refuse({"method": method, "digits": digits}, "needs a relaxation; for log Z, give `width` or `seconds`")
+    with time_limit(DEFAULT_SECONDS if seconds is None and width is None else seconds):
+        return certify_log_z(model, memory or default_memory(), width or 0.0, spins, executor, seed)
+
+
+def _refuse(options: dict[str, object], reason: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"`{name}` {reason}")
+
+
+def _certify_optimum(
+    model: IsingModel, relaxation: Relaxation, method: Method | None, digits: int | None
+) -> Certificate:
+    if not isinstance(relaxation, Relaxation):
+        raise InputError(f"relaxation must be a value such as Bethe(), not {relaxation!r}")
+    if method is not None and not isinstance(method, Method):
+        raise InputError(f"method must be a value such as Newton(), not {method!r}")
+    if digits is not None:
+        require_count("digits", digits)
+    certificate = Certificate(model, _optimum_claims(model.without_fixed(), relaxation, method, digits))
+    optimum = certificate.bounds.optimum
+    if digits is not None and (reached := optimum.upper - optimum.lower) > Decimal(f"1e-{digits}"):
+        raise ConvergenceError(
+            f"the {relaxation} optimum was enclosed to a width of {reached:.2g}, not 1e-{digits}; "
+            "ask for fewer digits, or allow more time"
+        )
+    return certificate
+
+
+def _optimum_claims(
+    model: IsingModel, relaxation: Any, method: Method | None, digits: int | None
+) -> list[Claim]:
+    # Each import is local, so that one relaxation does not load the solvers of the others.
+    match relaxation.name:
+        case "mean-field" | "bethe":
+            from convexising.certifying.optimum import optimum_claims
+
+            return optimum_claims(model, relaxation, method, digits)
+        case "sherali-adams":
+            from convexising.certifying.hierarchy import hierarchy_claims
+
+            return hierarchy_claims(model, relaxation, method, digits)
+        case "tree-reweighted":
+            from convexising.certifying.tree_reweighted import tree_reweighted_claims
+
+            return tree_reweighted_claims(model, relaxation, method, digits)
+        case "sum-of-squares":
+            from convexising.certifying.sum_of_squares import sum_of_squares_claims
+
+            return sum_of_squares_claims(model, relaxation, method, digits)
+    raise NotApplicableError(f"the checker has no proof for the optimum of {relaxation}")
