@@ -1,0 +1,40 @@
+"""log Z as the sum over groups of spins that no term joins."""
+
+from dataclasses import dataclass
+
+from convexising.core.arrays import Ints
+from convexising.core.model import IsingModel
+from convexising.proofs.balls import around
+from convexising.proofs.bounds import Bounds
+from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.claims.split import check_part, cost_of_parts
+from convexising.proofs.submodels import is_separated, separated
+from convexising.proofs.witness import integers, require, sequence
+
+
+@dataclass(frozen=True, eq=False)
+class Components(Claim):
+    """Claims about each group's model. A group may hold any number of connected components."""
+
+    kind = "components"
+    groups: Ints
+    parts: tuple[tuple[Claim, ...], ...]
+
+    def _models(self, model: IsingModel) -> list[IsingModel]:
+        for claims in sequence("parts", self.parts, tuple):
+            sequence("a part", claims, Claim)
+        require(len(self.parts) <= model.n, "there are more groups than spins")
+        groups = integers("groups", self.groups, (model.n,), 0, len(self.parts) - 1)
+        require(is_separated(model, groups), "a term joins two groups")
+        return separated(model, groups, len(self.parts))
+
+    def cost(self, model: IsingModel) -> Cost:
+        return cost_of_parts(self.parts, self._models(model))
+
+    def check(self, model: IsingModel) -> Bounds:
+        parts = list(map(check_part, self.parts, self._models(model)))
+        return Bounds(
+            log_z=sum((part.log_z for part in parts), around(model.constant, 0.0)),
+            lower_method=" + ".join(dict.fromkeys(str(part.lower_method) for part in parts)) or None,
+            upper_method=" + ".join(dict.fromkeys(str(part.upper_method) for part in parts)) or None,
+        )

@@ -1,0 +1,54 @@
+"""A spin's probability of +1, from the two log Z's with it clamped."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from convexising.core.model import IsingModel
+from convexising.graphs.structure import components
+from convexising.proofs.balls import around, between, ends, precision
+from convexising.proofs.bounds import Bounds, Interval
+from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.claims.split import Split
+from convexising.proofs.witness import whole
+
+
+def own_component(model: IsingModel, spin: int) -> tuple[IsingModel, int]:
+    """The connected component that holds a spin, which alone decides its marginal, and its place there."""
+    labels = components(model)[1]
+    members = np.flatnonzero(labels == labels[spin])
+    return model.restricted(members), int(np.searchsorted(members, spin))
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal(Claim):
+    """Claims about the spin's own component with the spin clamped to −1, and to +1."""
+
+    kind = "marginal"
+    spin: int
+    minus: tuple[Claim, ...]
+    plus: tuple[Claim, ...]
+
+    def _split(self, model: IsingModel) -> tuple[Split, IsingModel]:
+        component, place = own_component(model, whole("spin", self.spin, 0, model.n - 1))
+        return Split(np.array([place]), (self.minus, self.plus)), component
+
+    def cost(self, model: IsingModel) -> Cost:
+        split, component = self._split(model)
+        return split.cost(component)
+
+    def check(self, model: IsingModel) -> Bounds:
+        split, component = self._split(model)
+        minus, plus = split.check_parts(component)
+        odds = (plus.log_z - minus.log_z) & _local_odds(model, self.spin)
+        with precision(80):
+            probability = between(*(1 / (1 + (-end).exp()) for end in ends(odds)))
+        return Bounds(marginals={model.labels[self.spin]: probability & Interval(Decimal(0), Decimal(1))})
+
+
+def _local_odds(model: IsingModel, spin: int) -> Interval:
+    """Holds the spin's log odds whatever the others are, and so on average."""
+    sizes = [np.abs(block.coefficients[(block.spins == spin).any(axis=1)]) for block in model.blocks[1:]]
+    return around(2 * model.h[spin], 2 * math.fsum(np.concatenate(sizes).tolist()) * (1 + 2.0**-50))

@@ -1,0 +1,65 @@
+"""The smaller models that a proof may speak of: one with spins clamped, and one for each separate group."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexising.core.arrays import Ints
+from convexising.core.model import IsingModel
+from convexising.core.terms import Terms, keep_spins
+from convexising.core.walsh import states
+from convexising.proofs.claim import Cost
+
+_UNIT = 2.0**-53
+
+
+def clamped(model: IsingModel, spins: Ints, values: Ints) -> tuple[IsingModel, float]:
+    """The model on the other spins, in order and unlabelled, and how far rounding may have moved its f."""
+    signs, is_free = np.ones(model.n), np.ones(model.n, dtype=bool)
+    signs[spins], is_free[spins] = values, False
+    position = np.cumsum(is_free) - 1
+    blocks, touched = [], 0
+    for block in model.blocks:
+        kept = is_free[block.spins]
+        touched += np.count_nonzero(~kept.all(axis=1))
+        signed = Terms(position[block.spins], signs[block.spins].prod(axis=1) * block.coefficients)
+        blocks += keep_spins(signed, kept)
+    # Each new coefficient is an old one plus at most `touched` others, and each old one is used once.
+    size = math.fsum([abs(model.constant), *(np.abs(block.coefficients).sum() for block in model.blocks)])
+    error = 2 * _UNIT * touched * size
+    return IsingModel.from_terms(model.n - len(spins), blocks, constant=model.constant), error
+
+
+def clampings(model: IsingModel, spins: Ints) -> Iterator[tuple[IsingModel, float]]:
+    """`clamped` at each state of the spins, with −1 first and the last spin varying fastest."""
+    return (clamped(model, spins, values) for values in states(len(spins)).astype(np.int64))
+
+
+def is_separated(model: IsingModel, groups: Ints) -> bool:
+    """Whether every term lies within one group."""
+    return all((groups[block.spins] == groups[block.spins[:, :1]]).all() for block in model.blocks)
+
+
+def separated(model: IsingModel, groups: Ints, count: int) -> list[IsingModel]:
+    """One model for each group that no term leaves: its spins in order, unlabelled, with no constant."""
+    position = np.empty(model.n, dtype=np.int64)
+    members = _rows_by_group(groups, count)
+    for spins in members:
+        position[spins] = np.arange(len(spins))
+    blocks: list[list[Terms]] = [[] for _ in range(count)]
+    for block in model.blocks:
+        for own, rows in zip(blocks, _rows_by_group(groups[block.spins[:, 0]], count), strict=True):
+            own.append(Terms(position[block.spins[rows]], block.coefficients[rows]))
+    return [IsingModel.from_terms(len(spins), own) for spins, own in zip(members, blocks, strict=True)]
+
+
+def _rows_by_group(groups: Ints, count: int) -> list[Ints]:
+    ends = np.cumsum(np.bincount(groups, minlength=count))
+    return np.split(np.argsort(groups, kind="stable"), ends[:-1])[:count]
+
+
+def building_cost(model: IsingModel) -> Cost:
+    """What building one smaller model takes."""
+    entries = model.n + sum(block.spins.size for block in model.blocks)
+    return Cost(3e-4 + 1e-7 * entries, 100.0 * entries)
