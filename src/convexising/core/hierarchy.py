@@ -1,0 +1,148 @@
+"""One Sherali–Adams program without its objective: the tables, the entropies and the moment matrix.
+
+The CVXPY program, the interior-point method and the checker all take the program from here.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from hashlib import sha256
+from typing import NamedTuple
+
+import numpy as np
+
+from convexising.core import entropy_bounds, walsh
+from convexising.core.arrays import Floats, Ints, sum_by
+from convexising.core.family import Family
+
+# Up to this many entries, a product with the transform's matrix beats the fast transform.
+_SMALL_TABLE = 128
+
+
+class Contexts(NamedTuple):
+    """One row for each conditional H(s_i | s_P) and each state of P. The last three index table entries."""
+
+    conditional: Ints
+    minus: Ints
+    plus: Ints
+    parent: Ints
+
+
+def describe_program(sets: str, conditioning: int | None, moment_matrix: int | None) -> str:
+    options = {"conditioning": conditioning, "moment_matrix": moment_matrix}
+    parts = [sets, *(f"{name}={value}" for name, value in options.items() if value is not None)]
+    return f"sherali-adams({', '.join(parts)})"
+
+
+class Hierarchy:
+    """The tables of the maximal sets and of the sets in the entropy bound, end to end in one vector.
+
+    Args:
+        family: The sets that have a moment.
+        conditioning: j of the augmented pseudo-entropy, or None for the chain rule along `order`.
+        moment_degree: The degree of the moment matrix that is held positive semidefinite, if any.
+
+    Attributes:
+        table_sets: The number in the family of each table's set.
+        starts: Where each table starts; last of all, the number of entries.
+        slots: For each entry, the subset of its table whose Walsh coefficient has the same place.
+        moment_matrix: The set at each entry of the moment matrix, which is 0 × 0 if there is none.
+    """
+
+    def __init__(
+        self, family: Family, conditioning: int | None, order: Ints | None, moment_degree: int | None
+    ) -> None:
+        self.family, self.conditioning, self.order = family, conditioning, order
+        self.moment_degree = moment_degree
+        if conditioning is None:
+            assert order is not None
+            self.entropy = entropy_bounds.chain_rule(family, order)
+        else:
+            self.entropy = entropy_bounds.augmented(family, conditioning)
+        needed = np.flatnonzero(family.is_maximal), self.entropy.scopes, self.entropy.parents
+        self.table_sets = np.unique(np.concatenate(needed))
+        self.lengths = 1 << family.sizes[self.table_sets]
+        self.starts = np.concatenate([[0], np.cumsum(self.lengths)])
+        subsets = [family.subsets(sets) for sets in family.blocks(self.table_sets)]
+        self._shapes = [block.shape for block in subsets]
+        self.slots = np.concatenate([block.ravel() for block in subsets])
+        self.moment_matrix = (
+            family.moment_matrix(moment_degree) if moment_degree else np.empty((0, 0), dtype=np.int64)
+        )
+
+    def __str__(self) -> str:
+        """A name that no other program on these spins has."""
+        family = self.family
+        if self.conditioning is not None and family.level == family.largest:
+            return describe_program(f"level={family.level}", self.conditioning, self.moment_degree)
+        order = None if self.order is None else self.order.tolist()
+        digest = sha256(repr(([sets.tolist() for sets in family.maximal_sets], order)).encode()).hexdigest()
+        sets = f"{family.is_maximal.sum()} sets of up to {family.largest} spins, id={digest[:16]}"
+        return describe_program(sets, self.conditioning, self.moment_degree)
+
+    def table_of(self, numbers: Ints) -> Ints:
+        """The table of each set with these numbers in the family."""
+        return np.searchsorted(self.table_sets, numbers)
+
+    def blocks(self, entries: np.ndarray) -> Iterator[np.ndarray]:
+        """A vector of entries as one array for each size of table, with one row for each table."""
+        start = 0
+        for count, length in self._shapes:
+            yield entries[start : start + count * length].reshape(count, length)
+            start += count * length
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """One value for each table, repeated for each of its entries."""
+        return np.repeat(values, self.lengths)
+
+    def values(self, coefficients: Floats) -> Floats:
+        """Each table's polynomial, evaluated at each of its states."""
+        return self._transformed(walsh.to_tables, coefficients)
+
+    def coefficients(self, entries: Floats) -> Floats:
+        """The inverse of `values`."""
+        return self._transformed(walsh.to_coefficients, entries)
+
+    def tables(self, moments: Floats) -> Floats:
+        """p_T(s) = 2^−|T| Σ y_S Π s_i, for every table."""
+        return self.values(moments[self.slots]) * self.uniform
+
+    def polynomial(self, entries: Floats) -> Floats:
+        """The sum of one function on each table, by its coefficients. It is the adjoint of `tables`."""
+        return sum_by(self.slots, self.coefficients(entries), len(self.family))
+
+    def matrix_polynomial(self, matrix: Floats) -> Floats:
+        """The coefficients of Σ matrix[S, T] Π_S s Π_T s."""
+        return sum_by(self.moment_matrix.ravel(), matrix.ravel(), len(self.family))
+
+    @cached_property
+    def uniform(self) -> Floats:
+        return self.spread(1 / self.lengths)
+
+    @cached_property
+    def contexts(self) -> Contexts:
+        scopes, parents = self.table_of(self.entropy.scopes), self.table_of(self.entropy.parents)
+        counts = self.lengths[parents]
+        conditional = np.repeat(np.arange(len(counts)), counts)
+        state = np.arange(len(conditional)) - (np.cumsum(counts) - counts)[conditional]
+        # In its scope's table, the child's bit is the one whose removal leaves the parents.
+        child_bit = np.zeros(len(counts), dtype=np.int64)
+        for bit in 1 << np.arange(self.family.largest):
+            without = np.maximum(self.starts[scopes + 1] - 1 - bit, self.starts[scopes])
+            child_bit[(bit <= counts) & (self.slots[without] == self.entropy.parents)] = bit
+        bits = child_bit[conditional]
+        minus = self.starts[scopes][conditional] + 2 * state - state % bits
+        return Contexts(conditional, minus, minus + bits, self.starts[parents][conditional] + state)
+
+    def _transformed(self, transform: Callable[[Floats], Floats], entries: Floats) -> Floats:
+        result = np.empty(len(entries))
+        for block, target in zip(self.blocks(entries), self.blocks(result), strict=True):
+            if block.shape[1] <= _SMALL_TABLE:
+                np.matmul(block, _matrix(transform, block.shape[1]), out=target)
+            else:
+                target[...] = transform(block)
+        return result
+
+
+@cache
+def _matrix(transform: Callable[[Floats], Floats], length: int) -> Floats:
+    return transform(np.eye(length))

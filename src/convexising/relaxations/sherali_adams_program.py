@@ -1,0 +1,180 @@
+"""Sherali–Adams as an exponential-cone program in CVXPY."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from convexising.core import walsh
+from convexising.core.arrays import Floats
+from convexising.core.errors import InputError
+from convexising.core.family import ABSENT
+from convexising.core.hierarchy import Hierarchy
+from convexising.core.model import IsingModel
+from convexising.core.resources import require_memory
+from convexising.relaxations.program import Program
+from convexising.relaxations.sherali_adams_sizes import conic_memory
+from convexising.relaxations.sherali_adams_values import DualPoint, HierarchyEstimate, Objective, square_root
+
+if TYPE_CHECKING:
+    from convexising.relaxations.sherali_adams import SheraliAdams
+
+# The gap, relative to the value, and the violation of a user's constraint that a conic solve may leave.
+TOLERANCE = 1e-6
+# Beyond this a conditional is certain in doubles, and the multipliers can carry the rest.
+_CERTAIN_FIELD = 20.0
+
+
+class SheraliAdamsProgram(Program):
+    """Maximise Ẽf + entropy over the moments of the family.
+
+    The constraints are "tables" (p_T ≥ 0 on the maximal sets), "conditionals" (the exponential cones that
+    hold −p log p(s_i | s_P) from below), "entropy" (one for each conditioning set, or for each choice of
+    parents) and, if asked for, "moment_matrix".
+
+    Attributes:
+        moments: Ẽ Π s for each set of `sets`, starting with 1 for the empty set.
+        energy: Ẽf.
+        entropy: The bound on entropy.
+    """
+
+    def __init__(self, model: IsingModel, relaxation: SheraliAdams) -> None:
+        super().__init__(model)
+        self.relaxation = relaxation
+        hierarchy = relaxation.hierarchy(self.free_model, conic=True)
+        self._objective = Objective(self.free_model, hierarchy)
+        family, bound, contexts = hierarchy.family, hierarchy.entropy, hierarchy.contexts
+        self._is_maximal = hierarchy.spread(family.is_maximal[hierarchy.table_sets])
+        nonzeros = float(np.square(hierarchy.lengths, dtype=np.float64).sum())
+        needed = conic_memory(3 * nonzeros, nonzeros, len(hierarchy.moment_matrix))
+        require_memory(needed, f"the CVXPY program of {relaxation}", "use the method InteriorPoint")
+
+        tables = _table_matrix(hierarchy)
+        joint = tables[np.concatenate([contexts.minus, contexts.plus])]
+        given = tables[np.tile(contexts.parent, 2)]
+        sums = bound.members[:, np.tile(contexts.conditional, 2)]
+
+        # CVXPY has no empty variables, so a model without spins gets an idle one in each place.
+        self._unknowns = cp.Variable(max(len(family) - 1, 1), name="moments")
+        terms = cp.Variable(max(joint.shape[0], 1), name="entropy_terms")
+        least = cp.Variable(len(bound.group_starts), name="entropy")
+        self.moments = cp.hstack([np.ones(1), self._unknowns])[: len(family)]
+        self.energy = self._objective.coefficients @ self.moments
+        self.entropy = cp.sum(least)
+        self.means = self._with_fixed_spins(self.moments[1 : family.n + 1])
+        if family.n:
+            self.constraints = {
+                "tables": tables[self._is_maximal] @ self.moments >= 0,
+                "conditionals": cp.ExpCone(terms, joint @ self.moments, given @ self.moments),
+                "entropy": least[bound.groups] <= sums @ terms,
+            }
+        else:
+            self.constraints = {"tables": cp.abs(self._unknowns) <= 1, "entropy": least <= 0}
+        if hierarchy.moment_degree:
+            self.constraints["moment_matrix"] = self.moments[hierarchy.moment_matrix] >> 0
+        self.problem = cp.Problem(cp.Maximize(self.energy + self.entropy), self.all_constraints)
+
+    @property
+    def sets(self) -> list[tuple[Hashable, ...]]:
+        """The labels of the set behind each of `moments`."""
+        labels, sets = self.free_model.labels, self._objective.hierarchy.family.sets
+        return [tuple(labels[spin] for spin in spins) for block in sets for spins in block.tolist()]
+
+    def table(self, spins: Iterable[Hashable]) -> cp.Expression:
+        """The 2^k probabilities of these spins. The last varies fastest, and −1 comes first."""
+        labels = list(spins)
+        if len(set(labels)) < len(labels):
+            raise InputError("a table cannot name a spin twice")
+        members = walsh.bits(len(labels))
+        moments = [self.moment([labels[place] for place in np.flatnonzero(row)]) for row in members]
+        return walsh.to_coefficients(np.eye(len(members))) @ cp.hstack(moments)
+
+    def _free_moment(self, spins: tuple[int, ...]) -> cp.Expression:
+        number = int(self._objective.hierarchy.family.find(np.array([spins]))[0])
+        return super()._free_moment(spins) if number == ABSENT else self.moments[number]
+
+    def _read_estimate(self) -> HierarchyEstimate:
+        objective = self._objective
+        moments = objective.feasible(self.moments.value)
+        lower, dual = objective.primal_value(moments), self._dual_point()
+        upper, balanced = objective.dual_value(dual)
+        tolerance = TOLERANCE * max(1, abs(lower - self.free_model.constant))
+        if self.user_constraints:
+            gap = self._constrained_gap(moments, lower, dual)
+            violation = max(np.max(each.violation()) for each in self.user_constraints.values())
+        else:
+            gap, violation = upper - lower, 0.0
+        converged = bool(abs(gap) <= tolerance and violation <= TOLERANCE)
+        note = f"the primal and dual values differ by {gap:.3g}, and {tolerance:.3g} is allowed"
+        if violation > TOLERANCE:
+            note = f"an added constraint is violated by {violation:.3g}"
+        is_bound = converged and not self.user_constraints
+        return objective.estimate(
+            moments,
+            balanced,
+            value=upper if is_bound else lower,
+            kind="upper" if is_bound else "estimate",
+            gap=gap,
+            relaxation=str(self.relaxation),
+            method="conic",
+            converged=converged,
+            is_global=is_bound,
+            tolerance=tolerance,
+            iterations=getattr(self.problem.solver_stats, "num_iters", 0) or 0,
+            note="" if converged else note,
+        )
+
+    def _dual_point(self) -> DualPoint:
+        objective, hierarchy, duals = self._objective, self._objective.hierarchy, self.duals
+        bound = hierarchy.entropy
+        weights = np.maximum(duals["entropy"], np.finfo(np.float64).tiny)
+        weights /= bound.totals(weights)[bound.groups]
+        squares = square_root(duals.get("moment_matrix", np.empty((0, 0))))
+        if not hierarchy.family.n:
+            return DualPoint(weights, np.empty(0), np.zeros(1), squares)
+        # A cone's dual (−w, b, c) says that w times its term is at most b p(s_i, s_P) + c p(s_P).
+        shares, joint, given = (np.reshape(part, (2, -1)) for part in duals["conditionals"])
+        prices = joint + given.sum(axis=0)
+        fields = (prices[0] - prices[1]) / np.maximum(-shares.sum(axis=0), 1e-100)
+        fields = np.clip(fields, -_CERTAIN_FIELD, _CERTAIN_FIELD)
+        multipliers = objective.on_entries(*prices) - objective.surprises(weights, fields)
+        multipliers[self._is_maximal] += duals["tables"]
+        return DualPoint(weights, fields, multipliers, squares)
+
+    def _constrained_gap(self, moments: Floats, lower: float, dual: DualPoint) -> float:
+        """The duality gap with the user's constraints in the Lagrangian."""
+        objective = self._objective
+        bracket = objective.bracket(dual)
+        gap = bracket @ moments - np.minimum.reduceat(dual.multipliers, objective.hierarchy.starts[:-1]).sum()
+        gap -= lower
+        constraints = self.user_constraints.values()
+        if not all(map(self._is_linear_in_moments, constraints)):
+            # The forces of other cones cannot be recomputed, so only the solver knows that they balance.
+            return float(gap if self.problem.status == cp.OPTIMAL else np.inf)
+        penalty = sum(cp.sum(cp.multiply(each.dual_value, each.expr)) for each in constraints)
+        slopes = penalty.grad.get(self._unknowns, np.zeros(self._unknowns.size))
+        forces = np.ravel(slopes.toarray() if sp.issparse(slopes) else slopes)[: len(bracket) - 1]
+        rest = bracket[1:] - forces
+        return float(gap - penalty.value + np.abs(rest).sum() - rest @ moments[1:])
+
+    def _is_linear_in_moments(self, constraint: cp.Constraint) -> bool:
+        return (
+            isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
+            and constraint.expr.is_affine()
+            and all(variable is self._unknowns for variable in constraint.variables())
+        )
+
+
+def _table_matrix(hierarchy: Hierarchy) -> sp.csr_array:
+    """The matrix that takes the moments to every table entry."""
+    blocks = []
+    for slots in hierarchy.blocks(hierarchy.slots):
+        count, length = slots.shape
+        values = np.tile(walsh.to_coefficients(np.eye(length)).ravel(), count)
+        rows = values, np.repeat(slots, length, axis=0).ravel(), length * np.arange(slots.size + 1)
+        blocks.append(sp.csr_array(rows, shape=(slots.size, len(hierarchy.family))))
+    return sp.vstack(blocks, format="csr")
