@@ -1,0 +1,147 @@
+"""Elimination orders, and the search for a cheap one."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexising.core.arrays import Ints
+from convexising.core.model import IsingModel
+from convexising.core.progress import out_of_time
+from convexising.graphs.orders_kernels import breadth_first, later_neighbours, least_fill
+
+WIDEST = 40  # no machine holds a wider table
+_SAMPLE_SPINS = 3000
+_SAMPLE_MARGIN = 8
+_ENTRIES_PER_GREEDY_SPIN = 20_000  # a greedy pass over one spin takes as long as this many table entries
+_MOST_ROUNDS = 200
+
+
+class Order(NamedTuple):
+    """Spins in the order of their elimination.
+
+    Attributes:
+        width: The most spins that one elimination joins, which bounds the treewidth from above.
+        entries: The total size of the tables, Σ 2^(spins joined).
+    """
+
+    spins: Ints
+    width: int
+    entries: float
+
+
+class Graph(NamedTuple):
+    """The neighbours of spin i are `neighbours[starts[i]:starts[i + 1]]`."""
+
+    starts: Ints
+    neighbours: Ints
+
+    @classmethod
+    def of(cls, n: int, blocks: list[Ints]) -> "Graph":
+        """Join the spins that share a row of one of these blocks."""
+        links = [rows[:, pair] for rows in blocks for pair in combinations(range(rows.shape[1]), 2)]
+        pairs = np.concatenate([np.empty((0, 2), dtype=np.int64), *links])
+        matrix = sp.csr_array((np.ones(len(pairs), dtype=bool), pairs.T), shape=(n, n))
+        return cls._from_matrix(matrix + matrix.T)
+
+    @classmethod
+    def of_model(cls, model: IsingModel) -> "Graph":
+        return cls.of(model.n, [block.spins for block in model.blocks])
+
+    @classmethod
+    def _from_matrix(cls, matrix: sp.csr_array) -> "Graph":
+        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64))
+
+    @property
+    def n(self) -> int:
+        return len(self.starts) - 1
+
+    def restricted(self, spins: Ints) -> "Graph":
+        data = np.ones(len(self.neighbours), dtype=bool)
+        matrix = sp.csr_array((data, self.neighbours, self.starts), shape=(self.n, self.n))
+        return self._from_matrix(matrix[spins][:, spins])
+
+
+def scopes(graph: Graph, spins: Ints, widest: int = WIDEST) -> tuple[Ints, Ints] | None:
+    """For each step, the later steps that it joins, sorted, as (starts, steps); None if wider than `widest`."""
+    fits, starts, steps = later_neighbours(*graph, np.array(spins, dtype=np.int64), widest)
+    return (starts, steps) if fits else None
+
+
+def measure(graph: Graph, spins: Ints, widest: int = WIDEST) -> Order | None:
+    """This order with its width and cost, or None if it is wider than `widest`."""
+    found = scopes(graph, spins, widest)
+    if found is None:
+        return None
+    widths = np.diff(found[0])
+    return Order(spins, int(widths.max(initial=0)), float(np.ldexp(1.0, widths).sum()))
+
+
+def sweep(graph: Graph, seed: int = 0) -> Ints:
+    """An order that crosses each component as one front, from one end to the other: a grid's diagonals."""
+    roots = np.random.default_rng(seed).permutation(graph.n) if seed else np.arange(graph.n)
+    far_first = breadth_first(*graph, roots)[::-1].copy()
+    return breadth_first(*graph, far_first)[::-1].copy()
+
+
+def find_order(
+    model: IsingModel, widest: int = WIDEST, *, effort: float = 0.3, seed: int = 0
+) -> Order | None:
+    """The cheapest order found, or None if none is found of width at most `widest`.
+
+    The search takes about `effort` times as long as one elimination in the order that it returns.
+    """
+    graph = Graph.of_model(model)
+    return None if _has_wide_part(graph, widest) else _search(graph, widest, effort, seed)
+
+
+def _has_wide_part(graph: Graph, widest: int) -> bool:
+    """Whether a small ball is already far too wide, which spares a search of the whole of a large graph."""
+    size = _SAMPLE_SPINS
+    if graph.n < 4 * size:
+        return False
+    outward = breadth_first(*graph, np.roll(np.arange(graph.n), graph.n // 2))
+    if measure(graph, outward[::-1], widest) is not None:
+        return False
+    while 4 * size <= graph.n:
+        if _search(graph.restricted(outward[:size]), widest + _SAMPLE_MARGIN, 0.0, 0) is None:
+            return True
+        size *= 3
+    return False
+
+
+def _search(graph: Graph, widest: int, effort: float, seed: int) -> Order | None:
+    # Orders a little too wide are kept, as a sign that more rounds may find one that fits.
+    reach = widest + (4 if effort and graph.n < _SAMPLE_SPINS else 0)
+    best = None
+    for round_number, spins in enumerate(_candidates(graph, reach, seed)):
+        found = measure(graph, spins, reach) if len(spins) == graph.n else None
+        if found and (best is None or _rank(found, widest) < _rank(best, widest)):
+            best = found
+        spent = (round_number // 2 + 1) * graph.n * _ENTRIES_PER_GREEDY_SPIN
+        if best is None:
+            if round_number >= 1:
+                break
+        elif best.width <= widest:
+            if spent >= effort * best.entries and (round_number or spent >= 20 * best.entries or not effort):
+                break
+        elif spent >= 1e9:
+            break
+        if round_number and out_of_time():
+            break
+    return best if best and best.width <= widest else None
+
+
+def _rank(order: Order, widest: int) -> tuple[bool, float]:
+    return order.width > widest, order.entries
+
+
+def _candidates(graph: Graph, widest: int, seed: int) -> Iterator[Ints]:
+    rng = np.random.default_rng(seed)
+    for round_number in range(_MOST_ROUNDS):
+        yield sweep(graph, round_number)
+        noise = rng.random(graph.n) * math.sqrt(1 + round_number % 8)
+        yield least_fill(*graph, noise, widest)

@@ -1,0 +1,55 @@
+"""Exact log Z, means and correlations."""
+
+import math
+
+import numpy as np
+
+from convexising.core.errors import TooLargeError
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.core.resources import default_memory, format_bytes, require_memory
+from convexising.graphs.orders import WIDEST, find_order
+from convexising.methods.elimination.core import Elimination, coefficients_of
+
+_INSTEAD = "certify gives a proved interval on log Z at any width"
+
+
+def widest_table(memory: float) -> int:
+    """The most spins that one table of doubles can span within `memory` bytes."""
+    return min(int(math.log2(max(memory / 8, 1))), WIDEST)
+
+
+def solve_exact(model: IsingModel, means: bool = True, memory: float | None = None) -> Estimate:
+    """Sum every spin out, or refuse before allocating if the tables would pass `memory` bytes."""
+    limit = default_memory() if memory is None else memory
+    widest = widest_table(limit)
+    order = find_order(model, widest)
+    if order is None:
+        raise TooLargeError(
+            f"this model is too wide for exact elimination: {format_bytes(limit)} allows a width of at most "
+            f"{widest}, and no such order was found; {_INSTEAD}"
+        )
+    elimination = Elimination.of(model, order.spins)
+    alone = elimination.memory(moments=False)
+    advice = f"log Z without the means needs {format_bytes(alone)}" if alone <= limit else _INSTEAD
+    require_memory(elimination.memory(means), f"exact elimination at width {order.width}", advice, limit)
+    coefficients = coefficients_of(model)
+    if means:
+        value, moments = elimination.moments(coefficients)
+        moments = np.clip(moments, -1.0, 1.0)
+    else:
+        value = elimination.log_z(coefficients)
+    return Estimate(
+        value=model.constant + value,
+        kind="exact",
+        relaxation="exact",
+        method="elimination",
+        converged=True,
+        is_global=True,
+        tolerance=0.0,
+        iterations=1,
+        model=model,
+        means=moments[: model.n] if means else None,
+        correlations=moments[model.n : model.n + model.m] if means else None,
+        note=f"width {order.width}",
+    )
