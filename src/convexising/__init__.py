@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from convexising.core.estimate import Estimate
     from convexising.core.model import IsingModel
     from convexising.core.pseudo_distribution import PseudoDistribution
+    from convexising.cross_checking import cross_check
     from convexising.describing import describe
     from convexising.formats.io import read, write
     from convexising.graphs import generators
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from convexising.relaxations.sherali_adams import SheraliAdams
     from convexising.relaxations.sum_of_squares import SumOfSquares
     from convexising.relaxations.tree_reweighted import TreeReweighted
-    from convexising.solving import cross_check, exact, solve
+    from convexising.solving import exact, solve
 
 # Names load on first use, so that importing the package costs no numpy, numba or CVXPY.
 _MODULES = {"generators": "graphs.generators", "plots": "plots", "theory": "theory"}
@@ -49,6 +50,7 @@ _NAMES_BY_MODULE = {
     "core.estimate": "Estimate",
     "core.model": "IsingModel",
     "core.pseudo_distribution": "PseudoDistribution",
+    "cross_checking": "cross_check",
     "describing": "describe",
     "formats.io": "read write",
     "methods.choices": "Conic DoubleLoop Ellipsoid InteriorPoint MessagePassing MinCut Newton",
@@ -59,7 +61,7 @@ _NAMES_BY_MODULE = {
     "relaxations.sherali_adams": "SheraliAdams",
     "relaxations.sum_of_squares": "SumOfSquares",
     "relaxations.tree_reweighted": "TreeReweighted",
-    "solving": "cross_check exact solve",
+    "solving": "exact solve",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

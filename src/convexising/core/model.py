@@ -120,10 +120,31 @@ class IsingModel:
         return cls.from_terms(n, blocks, constant=constant, labels=labels)
 
     @classmethod
-    def from_networkx(cls, graph: Any, **options: Any) -> IsingModel:
+    def from_networkx(
+        cls,
+        graph: Any,
+        *,
+        coupling: str | None = "auto",
+        field: str | None = "auto",
+        default_coupling: float | None = None,
+        default_field: float | None = None,
+    ) -> IsingModel:
+        """Build from a graph whose edges each have weight exp(coupling · s_u s_v). Nodes are the labels.
+
+        Parallel edges add. A self-loop, and the graph's attribute `constant`, add to the constant.
+
+        Args:
+            graph: Any NetworkX graph in which no two nodes are joined in both directions.
+            coupling: The edge attribute that holds couplings. By default, whichever of `weight`, `J` and
+                `coupling` is in use. None gives every edge `default_coupling`.
+            field: The node attribute that holds fields. By default `h` or `field`; if the nodes hold no
+                numbers at all, there are no fields. None ignores the nodes' data.
+            default_coupling: For edges that lack the attribute, which are otherwise an error.
+            default_field: Likewise for nodes.
+        """
         from convexising.core.networkx_models import from_networkx
 
-        return from_networkx(graph, **options)
+        return from_networkx(graph, coupling, field, default_coupling, default_field)
 
     @classmethod
     def from_dimod(cls, bqm: Any, beta: float = 1.0) -> IsingModel:
@@ -133,13 +154,13 @@ class IsingModel:
         return from_dimod(bqm, beta)
 
     def to_networkx(self) -> Any:
-        """The graph that `from_networkx` turns back into this model."""
+        """A graph with `weight` on its edges and `h` on its nodes, which `from_networkx` turns back."""
         from convexising.core.networkx_models import to_networkx
 
         return to_networkx(self)
 
     def to_dimod(self) -> Any:
-        """The dimod model whose energy is −f."""
+        """The dimod model on the free spins whose energy is −f; a polynomial if f has degree above 2."""
         from convexising.core.dimod_models import to_dimod
 
         return to_dimod(self)
@@ -280,6 +301,11 @@ class IsingModel:
         higher, fixed = sum(len(block.spins) for block in self.higher_terms), np.count_nonzero(self.fixed)
         extras = f", {higher} higher terms" * bool(higher) + f", {fixed} fixed" * bool(fixed)
         return f"IsingModel({self.n} spins, {self.m} edges{extras})"
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, IsingModel):
+        raise InputError(f"expected an IsingModel, not {type(model).__name__}; build one or read a file")
 
 
 def _substitute(terms: Terms, fixed: Ints) -> Iterable[Terms]:

@@ -15,6 +15,11 @@ class Method:
 
     name: ClassVar[str]
 
+    @property
+    def fixes_steps(self) -> bool:
+        """Whether the user fixed the number of steps, so that stopping short of convergence is no error."""
+        return False
+
 
 @dataclass(frozen=True)
 class Conic(Method):
@@ -75,6 +80,10 @@ class MessagePassing(Method):
         if not 0 <= self.damping < 1:
             raise InputError(f"damping must be at least 0 and below 1, not {self.damping!r}")
 
+    @property
+    def fixes_steps(self) -> bool:
+        return self.sweeps is not None
+
 
 @dataclass(frozen=True)
 class DoubleLoop(Method):
@@ -100,7 +109,7 @@ class Newton(Method):
 
 @dataclass(frozen=True)
 class InteriorPoint(Method):
-    """A primal-dual method that uses the structure of the Sherali–Adams program.
+    """A primal-dual method that uses the structure of the Sherali–Adams or tree-reweighted program.
 
     Args:
         tolerance: The gap between the primal and dual values at which to stop.
@@ -115,6 +124,10 @@ class InteriorPoint(Method):
         require_positive("tolerance", self.tolerance)
         if self.steps is not None:
             require_count("steps", self.steps)
+
+    @property
+    def fixes_steps(self) -> bool:
+        return self.steps is not None
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """What a set of cavity fields amounts to: the Bethe value Φ*, means and correlations."""
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from convexising.core import walsh
 from convexising.core.arrays import Floats, sum_by
@@ -67,17 +69,27 @@ def beliefs(graph: FactorGraph, cavity: Floats) -> Beliefs:
 def _table_beliefs(factors: TableFactors, cavity: Floats) -> tuple[Floats, Floats, Floats]:
     """Each factor's log normaliser, the fields that it sends, and its pair moments."""
     count, arity = cavity.shape
-    logits = factors.tables + cavity @ walsh.states(arity).T
-    log_z = _log_sum(logits, axis=(1,))
-    halves = [_log_sum(logits.reshape(count, 1 << column, 2, -1), axis=(1, 3)) for column in range(arity)]
+    logits = _logits(factors, cavity)
+    log_z = logsumexp(logits, axis=(1,))
+    halves = [logsumexp(logits.reshape(count, 1 << column, 2, -1), axis=(1, 3)) for column in range(arity)]
     sent = np.column_stack([(half[:, 1] - half[:, 0]) / 2 for half in halves]) - cavity
     moments = walsh.to_coefficients(np.exp(logits - log_z[:, None] + arity * LOG2))
     return log_z, sent, moments[:, subsets_of_size(arity, 2)[0]]
 
 
-def _log_sum(logits: Floats, axis: tuple[int, ...]) -> Floats:
-    top = logits.max(axis=axis, keepdims=True)
-    return top.squeeze(axis) + np.log(np.exp(logits - top).sum(axis=axis))
+def table_slopes(factors: TableFactors, cavity: Floats) -> Floats:
+    """Entry (a, i, j) is the derivative of the field that factor a sends to its spin i, in the field from j."""
+    count, arity = cavity.shape
+    logits, states = _logits(factors, cavity), walsh.states(arity)
+    slopes = np.zeros((count, arity, arity))
+    for column, side in product(range(arity), (-1, 1)):
+        agree = states[:, column] == side
+        slopes[:, column] += side / 2 * softmax(logits[:, agree], axis=1) @ states[agree]
+    return slopes * (1 - np.eye(arity))
+
+
+def _logits(factors: TableFactors, cavity: Floats) -> Floats:
+    return factors.tables + cavity @ walsh.states(cavity.shape[1]).T
 
 
 def bethe_estimate(
@@ -89,7 +101,7 @@ def bethe_estimate(
     stationary: bool = True,
     **status: Any,
 ) -> Estimate:
-    """`stationary` is false for a solve whose answer need not be a fixed point, as under added constraints."""
+    """`stationary` is false where the answer need not be a fixed point, as under added constraints."""
     found = beliefs(graph, cavity)
     kind: Kind = "estimate"
     if converged and stationary:

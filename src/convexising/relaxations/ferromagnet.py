@@ -39,8 +39,12 @@ class FerromagnetMap(ABC):
         self.signs = require_ferromagnetic(model, purpose)
         self.h = np.abs(model.h)
 
+    def __call__(self, z: Floats) -> Floats:
+        return self.combine(self.curve(self.argument(z)))
+
     @abstractmethod
-    def __call__(self, z: Floats) -> Floats: ...
+    def combine(self, sent: Floats) -> Floats:
+        """The affine step from the curve's values to map(z)."""
 
     @abstractmethod
     def argument(self, z: Any) -> Any:
@@ -67,8 +71,8 @@ class MeanFieldMap(FerromagnetMap):
         self.z_signs = self.signs
         self.start = np.ones(model.n)
 
-    def __call__(self, z: Floats) -> Floats:
-        return self.curve(self.argument(z))
+    def combine(self, sent: Floats) -> Floats:
+        return sent
 
     def argument(self, z: Any) -> Any:
         return self.J @ z + self.h
@@ -95,9 +99,6 @@ class BetheMap(FerromagnetMap):
         self.couplings = self.graph.strengths
         self.z_signs = self.signs[self.sources]
         self.start = np.where(self.is_silent, 0.0, self.combine(self.couplings))
-
-    def __call__(self, z: Floats) -> Floats:
-        return self.combine(self.curve(z))
 
     def reverse(self, values: np.ndarray) -> np.ndarray:
         """Each directed edge's entry from the opposite direction."""

@@ -104,11 +104,16 @@ class Program(ABC):
             raise NotApplicableError(f"this program has no variable for the moment of spins {names}")
         return self.means[int(self.model.free_spins[spins[0]])]
 
-    def _with_fixed_spins(self, free_means: cp.Expression) -> cp.Expression:
+    def _slackness(self) -> float:
+        """Σ dual · slack over the inequalities of the last solve, which is the duality gap that they leave."""
+        rows = [each for each in self.problem.constraints if isinstance(each, cp.constraints.Inequality)]
+        return float(sum(np.abs(each.dual_value * each.expr.value).sum() for each in rows if each.size))
+
+    def _with_fixed_spins(self, free_means: cp.Expression, fixed_at: float = 1.0) -> cp.Expression:
         if self.free_model is self.model:
             return free_means
         placing = sp.eye_array(self.model.n, format="csc")[:, self.model.free_spins]
-        return placing @ free_means + self.model.fixed
+        return placing @ free_means + fixed_at * self.model.fixed
 
 
 def solver_name(solver: str | None) -> str:
@@ -125,6 +130,9 @@ def _installed_solvers() -> list[str]:
 
 def run_solver(problem: cp.Problem, solver: str, settings: Mapping[str, Any]) -> None:
     """One solver call, accurate and within the time limit. It leaves values in the variables, or raises."""
+    if not any(variable.size for variable in problem.variables()):
+        # SCS refuses a problem with nothing to solve.
+        solver, settings = DEFAULT_SOLVER, {}
     chosen = _ACCURATE_SETTINGS.get(solver, {}) | dict(settings)
     if solver in _TIME_SETTING and math.isfinite(seconds_left()):
         chosen.setdefault(_TIME_SETTING[solver], max(seconds_left(), 1e-3))
@@ -132,7 +140,8 @@ def run_solver(problem: cp.Problem, solver: str, settings: Mapping[str, Any]) ->
         with warnings.catch_warnings():
             # The caller measures the accuracy itself.
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            problem.solve(solver=solver, **chosen)
+            # Not `problem.solve`, which a program may have made into a loop that calls this.
+            cp.Problem.solve(problem, solver=solver, **chosen)
     except cp.SolverError as error:
         raise ConvergenceError(f"{solver} failed: {error}") from None
     except cp.DCPError:

@@ -102,6 +102,9 @@ class FieldSweeper(_SlotSweeper):
         entries = np.concatenate([[], *(each.tables.ravel() for each in graph.tables)])
         self._tables, self._largest_table = (layout, self._place_of, entries), int(sizes.max(initial=0))
 
+    def move_to(self, cavity: Floats) -> None:
+        self._state[:] = cavity[self._slot_at]
+
     def _update(self, old: Floats, new: Floats, spins: Ints, sweeps: int) -> None:
         scratch = (
             np.empty(self._largest_degree),

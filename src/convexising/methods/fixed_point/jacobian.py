@@ -1,16 +1,20 @@
 """Solving (I − map′) step = residual for either fixed-point map, as one n×n system."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 
 from convexising.core.arrays import Floats, sum_by
 from convexising.core.model import IsingModel
-from convexising.methods.fixed_point.linear import SequenceSolver
+from convexising.methods.fixed_point.linear import SequenceSolver, factorises_quickly
 
-# Strong couplings make 1 − a·a cancel. A slope held below 1 only shortens the step, which is safe.
-_LARGEST_SLOPE = 1 - 1e-8
+# A slope held below 1 only shortens the step, which is safe. Around a cycle of strong couplings the whole
+# system's condition is 1 / (1 − slope), and the reduced system's is the square of that.
+_LARGEST_SLOPE = 1 - 1e-15
+_LARGEST_REDUCED_SLOPE = 1 - 1e-6
 
 
 class Jacobian(ABC):
@@ -53,18 +57,38 @@ class BetheJacobian(Jacobian):
     """The 2m×2m system, solved through the change in each spin's total field."""
 
     def set_slopes(self, slopes: Floats) -> None:
-        self._slopes = np.clip(slopes, -_LARGEST_SLOPE, _LARGEST_SLOPE)
+        self._whole = None
+        if slopes.max(initial=0) > _LARGEST_REDUCED_SLOPE and self._can_factorise:
+            self._whole = splu(self._whole_system(np.minimum(slopes, _LARGEST_SLOPE)))
+            return
+        self._slopes = np.minimum(slopes, _LARGEST_REDUCED_SLOPE)
         echoes = self._slopes * self._reverse(self._slopes)
         self._gains = 1 / (1 - echoes)
         diagonal = 1 + sum_by(self._targets, echoes * self._gains, self._model.n)
         self._set_entries(self._slopes * self._gains, diagonal)
 
     def solve(self, residual: Floats, accuracy: float) -> tuple[Floats, bool]:
+        if self._whole is not None:
+            return self._whole.solve(np.pad(residual, (0, self._model.n)))[: len(residual)], True
         rhs = sum_by(self._targets, self._slopes * self._within_edges(residual), self._model.n)
         totals, done = super().solve(rhs, accuracy)
         return self._within_edges(residual + totals[self._sources]), done
 
-    def _reverse(self, values: Floats) -> Floats:
+    @cached_property
+    def _can_factorise(self) -> bool:
+        return factorises_quickly(self._model.n, self._model.edges)
+
+    def _whole_system(self, slopes: Floats) -> sp.csc_array:
+        """In the steps and the totals together, which keeps it sparse at spins of high degree."""
+        each, n = np.arange(len(slopes)), self._model.n
+        echoes = sp.coo_array((slopes, (self._reverse(each), each)))
+        spread = sp.coo_array((np.ones(len(each)), (each, self._sources)), shape=(len(each), n))
+        gather = sp.coo_array((slopes, (self._targets, each)), shape=(n, len(each)))
+        return sp.block_array(
+            [[sp.eye_array(len(each)) + echoes, -spread], [-gather, sp.eye_array(n)]], format="csc"
+        )
+
+    def _reverse(self, values: np.ndarray) -> np.ndarray:
         return np.roll(values, self._model.m)
 
     def _within_edges(self, values: Floats) -> Floats:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
-from convexising.core.arrays import Floats
+from convexising.core.arrays import Floats, Ints
 from convexising.core.progress import out_of_time
 
 # Up to here LU is quick even when it fills in completely.
@@ -17,6 +18,18 @@ _DIAGONAL_STEPS = 60
 _STALE_STEPS = 8
 _MOST_STEPS = 300
 _COARSEST_SIZE = 500
+_MOST_LU_OPERATIONS = 3e10
+
+
+def factorises_quickly(n: int, edges: Ints) -> bool:
+    """Whether sparse LU on this graph takes seconds at most, judged by a banded order that it rarely loses to."""
+    if not len(edges):
+        return False
+    adjacency = sp.csr_array((np.ones(len(edges)), edges.T), shape=(n, n))
+    first, last = np.sort(np.argsort(reverse_cuthill_mckee(adjacency))[edges], axis=1).T
+    reach = np.zeros(n)
+    np.maximum.at(reach, last, last - first)
+    return bool(reach @ reach <= _MOST_LU_OPERATIONS)
 
 
 class SequenceSolver:

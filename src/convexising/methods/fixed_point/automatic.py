@@ -1,0 +1,91 @@
+"""The automatic choice for mean field and Bethe."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.core.progress import out_of_time
+from convexising.methods.choices import DoubleLoop, MessagePassing, Newton
+from convexising.methods.fixed_point.message_passing import BetheIteration, Iteration, iteration_of
+from convexising.methods.fixed_point.sweeper import Run, settle, without_progress
+from convexising.relaxations.ferromagnet import ferromagnet_map
+from convexising.relaxations.relaxation import Relaxation
+
+# About what a Newton solve costs, in sweeps.
+_NEWTON_COST = 1500
+# Sweeps that come before Newton in any case: near criticality they stand in for its first several steps.
+_OPENING_SWEEPS = 150
+_DAMPINGS = (0.0, 0.5, 0.9)
+_PATIENCE = 100
+# Restarts are as many as fit in this many entries of a point, up to the most.
+_RESTART_ENTRIES, _MOST_RESTARTS = 200_000, 16
+
+
+def solve_automatically(model: IsingModel, relaxation: Relaxation) -> Estimate:
+    """The global optimum of a ferromagnet or a forest; otherwise the best stationary point found."""
+    iteration = iteration_of(model, relaxation)
+    if isinstance(iteration, BetheIteration) and iteration.graph.is_forest:
+        return iteration.run(MessagePassing(start="zeros", schedule="sequential"))
+    if iteration.is_ferromagnetic:
+        return _sweeps_then_newton(iteration, relaxation)
+    extremes = _from_both_extremes(iteration) if iteration.is_attractive else []
+    if extremes and extremes[0].is_global:
+        return extremes[0]
+    for damping in _DAMPINGS if isinstance(iteration, BetheIteration) else (0.0,):
+        attempts = extremes + _restarts(iteration, damping)
+        if any(each.converged for each in attempts) or out_of_time():
+            break
+    best = max(attempts, key=lambda each: (each.converged, each.value))
+    if best.converged or out_of_time() or not isinstance(iteration, BetheIteration):
+        return best
+    from convexising.methods.fixed_point.double_loop import solve_double_loop
+
+    return solve_double_loop(model, DoubleLoop())
+
+
+def _sweeps_then_newton(iteration: Iteration, relaxation: Relaxation) -> Estimate:
+    method = MessagePassing()
+    sweeper = iteration.sweeper(iteration.start(method), sequential=False)
+
+    def too_slow(run: Run) -> bool:
+        return run.sweeps >= _OPENING_SWEEPS and run.sweeps + run.sweeps_needed > _NEWTON_COST
+
+    run = settle(sweeper, method.tolerance, _NEWTON_COST, give_up=too_slow)
+    point = sweeper.point()
+    if run.converged or out_of_time():
+        return iteration.report(method, run, point, parallel=True)
+    from convexising.methods.fixed_point.newton import newton_estimate
+
+    del sweeper
+    fixed_map = ferromagnet_map(iteration.model, relaxation, "Newton's method")
+    return newton_estimate(fixed_map, Newton(), np.clip(iteration.signs * point, 0, fixed_map.start))
+
+
+def _from_both_extremes(iteration: Iteration) -> list[Estimate]:
+    """The limits from all up and all down enclose every stationary point, so where they meet it is global."""
+    method = MessagePassing(start="ones", schedule="sequential")
+    top, bottom = (
+        iteration.run(method, effort=0.1, start=iteration.point_at(side * iteration.signs))
+        for side in (1, -1)
+    )
+    assert top.means is not None and bottom.means is not None
+    apart = np.abs(top.means - bottom.means).max(initial=0)
+    met = top.converged and bottom.converged and apart <= 10 * method.tolerance
+    return [replace(top, is_global=bool(met)), bottom]
+
+
+def _restarts(iteration: Iteration, damping: float) -> list[Estimate]:
+    is_bethe = isinstance(iteration, BetheIteration)
+    restarts = int(np.clip(_RESTART_ENTRIES // max(len(iteration.spins), 1), 1, _MOST_RESTARTS))
+    attempts: list[Estimate] = []
+    for seed in range(restarts + 1):
+        start = "random" if seed else "zeros"
+        method = MessagePassing(start=start, damping=damping, schedule="sequential", seed=seed)
+        patience = without_progress(int(_PATIENCE / (1 - damping))) if is_bethe else None
+        attempts.append(iteration.run(method, give_up=patience))
+        # Where the first few starts all fail, the rest would too.
+        if out_of_time() or (seed >= 2 and not any(each.converged for each in attempts)):
+            break
+    return attempts

@@ -1,0 +1,100 @@
+"""Ferromagnetic mean field as one second-order cone program, in q = x².
+
+maximise Σ J_ij √(q_i q_j) + Σ h_i √q_i + Σ H(√q_i),    H(√q) = log 2 − ∫₀¹ (1 − t) q / (1 − t²q) dt
+"""
+
+import cvxpy as cp
+import numpy as np
+
+from convexising.core.arrays import Floats
+from convexising.core.estimate import Estimate
+from convexising.core.functions import LOG2
+from convexising.core.model import IsingModel
+from convexising.relaxations.ferromagnet import MeanFieldMap
+from convexising.relaxations.increasing import Increasing
+from convexising.relaxations.mean_field import mean_field_value
+from convexising.relaxations.program import Program
+from convexising.relaxations.tangent_program import TOLERANCE
+
+_NODES = 12
+# What the quadrature and a solver may cost for each spin before the answer is no longer this program's.
+_LARGEST_POLISH = 1e-4
+_POLISH_SWEEPS = 20_000
+
+
+class ConeProgram(Program):
+    """`problem.value` is the free energy up to quadrature; `estimate()` polishes it by sweeps.
+
+    Attributes:
+        squares: q. `means` can be compared only with numbers.
+    """
+
+    def __init__(self, model: IsingModel) -> None:
+        super().__init__(model)
+        free = self.free_model
+        self._map = MeanFieldMap(free, "the cone program")
+        q = self.squares = cp.Variable(free.n, name="squares")
+        roots, products = cp.Variable(free.n, name="roots"), cp.Variable(free.m, name="products")
+        # q / (1 − t²q) = q + t²·q² / (1 − t²q), whose last factor is a cone that stays well scaled at small t.
+        nodes, weights = _quadrature()
+        curved = cp.Variable((_NODES, free.n), name="curved")
+        each_q = np.ones((_NODES, 1)) @ cp.reshape(q, (1, free.n), order="C")
+        room = 1 - cp.multiply(nodes[:, None] ** 2, each_q)
+        # Both sides of each cone stay of one size as q nears 1.
+        scales = np.sqrt(1 - nodes[:, None] ** 2)
+        curvature = cp.sum((weights * nodes**2 / scales[:, 0]) @ curved)
+        entropy = free.n * LOG2 - weights.sum() * cp.sum(q) - curvature
+        energy = free.constant + self._map.h @ roots + np.abs(free.couplings) @ products
+        self.constraints = {
+            "roots": _below_geometric_mean(roots, q, np.ones(free.n)),
+            "products": _below_geometric_mean(products, q[free.edges[:, 0]], q[free.edges[:, 1]]),
+            "entropy": _below_geometric_mean(each_q, curved, cp.multiply(1 / scales, room)),
+            "ceiling": q <= 1,
+        }
+        self.problem = cp.Problem(cp.Maximize(energy + entropy), self.all_constraints)
+        signed_squares = self._with_fixed_spins(cp.multiply(self._map.signs, q))
+        self.means = Increasing(
+            signed_squares, lambda v: np.sign(v) * np.sqrt(np.abs(v)), lambda x: x * np.abs(x)
+        )
+
+    def _read_estimate(self) -> Estimate:
+        x = np.sqrt(np.clip(self.squares.value, 0, 1))
+        if self.user_constraints:
+            misses = [np.max(each.violation(), initial=0) for each in self.all_constraints if each.size]
+            miss, sweeps = max(*misses, self._slackness() / max(1, len(x))), 0
+        else:
+            x, miss, sweeps = self._polished(x)
+        converged = bool(miss <= TOLERANCE)
+        return self._map.estimate(
+            x,
+            method="conic",
+            iterations=1,
+            converged=converged,
+            is_global=converged and not self.user_constraints,
+            tolerance=TOLERANCE,
+            note=f"polished by {sweeps} sweeps" if converged else f"its residual is {miss:.1e}",
+        )
+
+    def _polished(self, rough: Floats) -> tuple[Floats, float, int]:
+        """The nearby fixed point, how far it is from being one, and the sweeps that it took."""
+        # Off zero, sweeps can end only at the positive fixed point.
+        x, residual, sweeps = np.maximum(rough, 1e-3), np.inf, 0
+        while residual > TOLERANCE**2 and sweeps < _POLISH_SWEEPS:
+            x, last, sweeps = self._map(x), x, sweeps + 1
+            residual = np.abs(x - last).max(initial=0)
+        gain = mean_field_value(self.free_model, self._map.signs * x)
+        gain -= mean_field_value(self.free_model, self._map.signs * rough)
+        return x, (residual if gain <= _LARGEST_POLISH * len(x) else gain), sweeps
+
+
+def _quadrature() -> tuple[Floats, Floats]:
+    """Nodes and weights for ∫₀¹ (1 − t) · dt. Putting t = 1 − s² crowds them where q near 1 needs them."""
+    points, weights = np.polynomial.legendre.leggauss(_NODES)
+    s = (points + 1) / 2
+    return 1 - s**2, weights * s**3
+
+
+def _below_geometric_mean(value: cp.Expression, a: cp.Expression, b: cp.Expression | Floats) -> cp.Constraint:
+    """value² ≤ a·b in each entry, with a, b ≥ 0."""
+    total, double, gap = (cp.vec(each, order="C") for each in (a + b, 2 * value, a - b))
+    return cp.SOC(total, cp.vstack([double, gap]))

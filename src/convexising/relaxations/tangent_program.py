@@ -1,0 +1,236 @@
+"""Mean field and Bethe on a ferromagnet, as linear programs over tangent cuts.
+
+    post: maximise Σz subject to 0 ≤ z ≤ map(z)        pre: minimise Σz subject to z ≥ map(z), z > 0
+
+Each solve with the map replaced by its tangent is one Newton step from above, on either side.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from convexising.core.arrays import Floats
+from convexising.core.errors import require_choice
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.core.progress import logger, out_of_time
+from convexising.relaxations.bethe_objective import SATURATED
+from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, MeanFieldMap
+from convexising.relaxations.increasing import Increasing
+from convexising.relaxations.program import Program, run_solver, solver_name
+
+TOLERANCE = 1e-6
+_MOST_ROUNDS = 200
+# Newton converges quadratically, so the error after a step this short is far inside the tolerance.
+_LAST_STEP = 1e-6
+# What solvers can deliver. At criticality the residual gets here before the steps get short.
+_SOLVER_NOISE = 1e-11
+
+
+class RefiningProblem(cp.Problem):
+    """A problem whose `solve` moves the tangents and solves again, until it has the true optimum."""
+
+    refine: Callable[[str, dict[str, Any]], None]
+
+    def solve(self, solver: str | None = None, **settings: Any) -> float:
+        self.refine(solver_name(solver), settings)
+        return self.value
+
+
+class _Tangent:
+    """The tangent of the map's curve, with Parameters that `move_to` sets."""
+
+    def __init__(self, fixed_map: FerromagnetMap, z: cp.Variable, name: str) -> None:
+        self._map = fixed_map
+        self.slopes = cp.Parameter(z.size, name=f"{name}_slopes")
+        self.intercepts = cp.Parameter(z.size, name=f"{name}_intercepts")
+        self.expression = cp.multiply(self.slopes, fixed_map.argument(z)) + self.intercepts
+        self.move_to(fixed_map.start)
+
+    def move_to(self, z: Floats) -> None:
+        self.point, arguments = z, self._map.argument(z)
+        self.slopes.value = self._map.slope(arguments)
+        self.intercepts.value = self._map.curve(arguments) - self.slopes.value * arguments
+
+    def excess(self, z: Floats) -> Floats:
+        """How far the tangent lies above the curve at z."""
+        arguments = self._map.argument(z)
+        return self.slopes.value * arguments + self.intercepts.value - self._map.curve(arguments)
+
+
+class TangentProgram(Program):
+    """The cut loop. `problem.value` is Σz after the flips; `estimate()` gives the free energy."""
+
+    def __init__(
+        self, model: IsingModel, side: str, make_map: Callable[..., FerromagnetMap], name: str
+    ) -> None:
+        require_choice("side", side, ("post", "pre"))
+        super().__init__(model)
+        self.side, self.rounds = side, 0
+        self._map = make_map(self.free_model, "the convex program")
+        self._z = cp.Variable(len(self._map.start), name=name)
+        self._tangent = _Tangent(self._map, self._z, "tangent")
+        self._tangents = [self._tangent]
+        self.constraints = self._formulate()
+        goal = cp.Maximize if side == "post" else cp.Minimize
+        self.problem = RefiningProblem(goal(cp.sum(self._z)), self.all_constraints)
+        self.problem.refine = self._run
+
+    @abstractmethod
+    def _formulate(self) -> dict[str, cp.Constraint]:
+        """Set the public expressions, and `_under_curve`, which the cuts bound. Return the constraints."""
+
+    _under_curve: cp.Expression
+
+    def _by_side(self, smaller_on_post: cp.Expression, other: cp.Expression) -> cp.Constraint:
+        return smaller_on_post <= other if self.side == "post" else smaller_on_post >= other
+
+    def _point(self) -> Floats:
+        return np.maximum(self._z.value, 0)
+
+    def _run(self, solver: str, settings: dict[str, Any]) -> None:
+        old_cuts: list[cp.Constraint] = []
+        self._restart()
+        for self.rounds in range(1, _MOST_ROUNDS + 1):
+            # Building again in place keeps a user's reference to the problem good.
+            cp.Problem.__init__(self.problem, self.problem.objective, self.all_constraints + old_cuts)
+            # Compiling for Parameters would cost more than it saves in these few solves.
+            run_solver(self.problem, solver, {"ignore_dpp": True} | settings)
+            z = self._point()
+            step = np.abs(z - self._tangent.point).max(initial=0)
+            logger.info("linear program %d moved by %.1e", self.rounds, step)
+            if self._is_finished(z, step) or self.rounds == _MOST_ROUNDS or out_of_time():
+                break
+            if self.user_constraints and self.side == "post":
+                old_cuts.append(self._under_curve <= _frozen(self._tangent, self._map.argument(self._z)))
+            for tangent in self._tangents:
+                tangent.move_to(z)
+
+    def _restart(self) -> None:
+        self._tangent.move_to(self._map.start)
+
+    def _is_finished(self, z: Floats, step: float) -> bool:
+        if self.user_constraints:
+            return self._miss(z) <= TOLERANCE / 1000 or step <= _SOLVER_NOISE
+        # A solver that missed this round's optimum may have left S_pre, and later rounds prove nothing.
+        if self._distance_from_step(z) > 1000 * TOLERANCE:
+            return True
+        return step <= _LAST_STEP or self._tangent.excess(z).max(initial=0) <= _SOLVER_NOISE
+
+    def _distance_from_step(self, z: Floats) -> float:
+        """The tangent program's optimum is the only point that meets every tangent row with equality."""
+        arguments = self._map.argument(z)
+        return _relative(self._map.combine(self._map.curve(arguments) + self._tangent.excess(z)) - z, z)
+
+    def _miss(self, z: Floats) -> float:
+        """Our own measure of how far z is from solving the program with the true map."""
+        surplus = z - self._map(z)
+        if not self.user_constraints:
+            return max(_relative(surplus, z), self._distance_from_step(z))
+        misses = [np.max(each.violation(), initial=0) for each in self.user_constraints.values()]
+        exact = self._tangents if self.side == "pre" else self._tangents[1:]
+        misses += [each.excess(z).max(initial=0) for each in exact if self._relies_on(each)]
+        return float(max(_relative(np.maximum(surplus if self.side == "post" else -surplus, 0), z), *misses))
+
+    def _relies_on(self, tangent: _Tangent) -> bool:
+        return any(each is tangent.slopes for each in self.problem.parameters())
+
+    def _read_estimate(self) -> Estimate:
+        z, constrained = self._point(), bool(self.user_constraints)
+        miss = self._miss(z)
+        if constrained:
+            miss = max(miss, self._slackness() / max(1, z.sum()))
+        converged = miss <= TOLERANCE
+        return self._map.estimate(
+            z,
+            method="conic",
+            iterations=self.rounds,
+            converged=converged,
+            is_global=converged and not constrained,
+            tolerance=TOLERANCE,
+            note="under added constraints" * constrained if converged else f"its residual is {miss:.1e}",
+            **self._status(),
+        )
+
+    def _status(self) -> dict[str, Any]:
+        return {}
+
+
+class MeanFieldProgram(TangentProgram):
+    """z is the vector x of means, and the map is tanh(Jx + h)."""
+
+    def __init__(self, model: IsingModel, side: str) -> None:
+        super().__init__(model, side, MeanFieldMap, "x")
+
+    def _formulate(self) -> dict[str, cp.Constraint]:
+        x = self._under_curve = self._z
+        self.means = self._with_fixed_spins(cp.multiply(self._map.signs, x))
+        return {"map": self._by_side(x, self._tangent.expression), "nonnegative": x >= 0, "ceiling": x <= 1}
+
+
+class BetheProgram(TangentProgram):
+    """z is the vector λ of cavity fields. Sums at each spin keep the number of non-zeros at O(m).
+
+    Attributes:
+        cavity_fields: λ on each row of `model.directed_edges`, in the user's spins.
+        total_fields: atanh of each mean, through the newest tangent. `means` can be compared only with
+            numbers; this is affine. A constraint that holds a mean down is not convex, and the answer
+            under it is a local optimum.
+    """
+
+    _map: BetheMap
+
+    def __init__(self, model: IsingModel, side: str) -> None:
+        super().__init__(model, side, BetheMap, "cavity")
+
+    def _formulate(self) -> dict[str, cp.Constraint]:
+        bethe, cavity, n = self._map, self._z, self.free_model.n
+        each_edge = np.arange(cavity.size)
+        arriving = sp.csr_array((np.ones(cavity.size), (bethe.targets, each_edge)), shape=(n, cavity.size))
+        sent, totals = cp.Variable(cavity.size, name="sent"), cp.Variable(n, name="totals")
+        self._under_curve = sent
+        # `totals` may be slack, so a constraint on it would not bind the means. These follow λ exactly.
+        self._tangents.append(_Tangent(bethe, cavity, "mean"))
+        own_totals = cp.multiply(bethe.signs, bethe.h + arriving @ self._tangents[1].expression)
+        self.cavity_fields = cp.multiply(bethe.z_signs, cavity)
+        self.total_fields = self._with_fixed_spins(own_totals, fixed_at=SATURATED)
+        self.means = Increasing(self.total_fields, np.tanh, _field_of_mean)
+        constraints = {
+            "tangents": self._by_side(sent, self._tangent.expression),
+            "totals": totals == bethe.h + arriving @ sent,
+            "map": self._by_side(cavity, totals[bethe.sources] - sent[bethe.reverse(each_edge)]),
+            "nonnegative": cavity >= 0,
+        }
+        # Where the only fixed point is 0, a slope that rounds to 1 would leave the program unbounded.
+        return constraints | ({"silent": cavity[bethe.is_silent] <= 0} if bethe.is_silent.any() else {})
+
+    def _restart(self) -> None:
+        super()._restart()
+        # The tangent at 0 is exact at 0, so that a cap on a mean is feasible from the first round.
+        self._tangents[1].move_to(np.zeros(self._z.size))
+
+    def _run(self, solver: str, settings: dict[str, Any]) -> None:
+        super()._run(solver, settings)
+        if not self._relies_on(self._tangents[1]):
+            self._tangents[1].move_to(self._point())
+
+    def _status(self) -> dict[str, Any]:
+        return {"stationary": not self.user_constraints}
+
+
+def _field_of_mean(means: Floats) -> Floats:
+    # No finite field gives ±1; this one is beyond any that a solver could meet.
+    with np.errstate(divide="ignore"):
+        return np.clip(np.arctanh(np.clip(means, -1, 1)), -1e6, 1e6)
+
+
+def _frozen(tangent: _Tangent, argument: cp.Expression) -> cp.Expression:
+    return cp.multiply(tangent.slopes.value, argument) + tangent.intercepts.value
+
+
+def _relative(errors: Floats, z: Floats) -> float:
+    return float((np.abs(errors) / np.maximum(z, 1)).max(initial=0))
