@@ -109,3 +109,8 @@ def ends(interval: Interval) -> tuple[arb, arb]:
         arb(str(end)) if end.is_finite() else arb(float(end)) for end in (interval.lower, interval.upper)
     )
     return lower, upper
+
+
+def entropies(probabilities: Balls) -> Balls:
+    """−p log p for balls that are exactly 0 or certainly positive. Any other gives NaN."""
+    return -probabilities * np.log(np.where(probabilities == arb(0), arb(1), probabilities))
