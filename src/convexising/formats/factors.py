@@ -139,14 +139,3 @@ class _ZeroPropagation:
                 # With no state left, any choice meets a zero when the factors are looked at again.
                 self.states[variable] = possible.argmax()
                 yield variable
-
-
-def factor_tables(model: IsingModel) -> list[tuple[Ints, Floats]]:
-    """Scopes and tables of weights whose product is the model's weight, by arity. Every spin has a table."""
-    from convexising.formats.limits import LARGEST_ARITY
-
-    if model.degree > LARGEST_ARITY:
-        raise InputError(f"a term joins {model.degree} spins, and a table holds at most {LARGEST_ARITY}")
-    blocks = [Terms(np.arange(model.n)[:, None], model.h), *model.blocks[1:]]
-    logs = [np.outer(block.coefficients, walsh.states(block.degree).prod(axis=1)) for block in blocks]
-    return list(zip((block.spins for block in blocks), logs, strict=True))

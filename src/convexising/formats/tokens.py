@@ -12,21 +12,17 @@ import numpy as np
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
+from convexising.formats.text import quoted
 
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"\s")
-
-
-def quoted(text: str) -> str:
-    """A piece of a file, made short and safe to print."""
-    return repr(text if len(text) <= 40 else f"{text[:40]}…")
 
 
 class Tokens:
     """The numbers in a text, with `#` comments dropped. Errors name the line of a number."""
 
     def __init__(self, text: str) -> None:
-        self._text = re.sub(r"#.*", "", text) if "#" in text else text
+        self._text = (re.sub(r"#.*", "", text) if "#" in text else text).replace("−", "-")
         parts: list[Floats] = [np.empty(0)]
         for chunk in self._chunks():
             words = chunk.split()
@@ -95,19 +91,18 @@ class Tokens:
             self.refuse(position, f"{count} {what} are declared, but the count is larger than the file")
         return count
 
-    def logs(self, start: int = 0) -> Floats:
-        """The log of every number: −inf at zero, NaN at what is not a weight, and right at 1e-400."""
+    def logs(self, positions: Ints) -> Floats:
+        """The logs of the weights at rising positions: NaN at what is no weight, and right at 1e-400."""
+        weights = self.values[positions]
         with np.errstate(all="ignore"):
-            logs = np.log(self.values)
-        beyond = np.isinf(self.values) | (np.abs(self.values) < sys.float_info.min)
-        beyond[:start] = False
-        if beyond.any():
-            before = 0
-            for chunk in self._chunks():
-                words = chunk.split()
-                for index in np.flatnonzero(beyond[before : before + len(words)]).tolist():
-                    logs[before + index] = _log_of_decimal(words[index])
-                before += len(words)
+            logs = np.log(weights)
+        beyond = np.flatnonzero(np.isinf(weights) | (np.abs(weights) < sys.float_info.min))
+        wanted, before = positions[beyond], 0
+        for chunk in self._chunks() if len(beyond) else ():
+            words = chunk.split()
+            for place in range(*np.searchsorted(wanted, [before, before + len(words)])):
+                logs[beyond[place]] = _log_of_decimal(words[wanted[place] - before])
+            before += len(words)
         return logs
 
     def weight_fault(self, position: int) -> str:

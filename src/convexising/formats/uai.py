@@ -1,14 +1,19 @@
-"""The UAI competition's formats for models and evidence."""
+"""The UAI competition's model format."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from convexising.core.arrays import Ints
 from convexising.core.errors import InputError
+from convexising.core.model import IsingModel
 from convexising.formats.factors import FactorGraph, Factors
 from convexising.formats.limits import LARGEST_ARITY
-from convexising.formats.tokens import Tokens, quoted
+from convexising.formats.rows import formatted_rows, warn_of_lost_labels
+from convexising.formats.text import quoted
+from convexising.formats.tokens import Tokens
+from convexising.formats.weights import weight_tables
 
 _FIRST_WORD = re.compile(r"(?:\s+|#.*)*+(\S*)")
 
@@ -36,11 +41,11 @@ def read_uai(text: str) -> FactorGraph:
         sizes[numbers] = state_counts[variables].prod(axis=1, dtype=np.float64)
         scopes.append((numbers, variables))
     starts = _find_tables(tokens, end, sizes)
-    logs = tokens.logs(end)
-    for position in end + np.flatnonzero(np.isnan(logs[end:]))[:1]:
+    logs = tokens.logs(np.arange(end, len(tokens)))
+    for position in end + np.flatnonzero(np.isnan(logs))[:1]:
         factor = np.searchsorted(starts, position, side="right") - 1
         tokens.refuse(position, f"factor {factor} {tokens.weight_fault(position)}")
-    groups = [Factors(numbers, variables, starts[numbers]) for numbers, variables in scopes]
+    groups = [Factors(numbers, variables, starts[numbers] - end) for numbers, variables in scopes]
     return FactorGraph(range(n), state_counts, groups, logs)
 
 
@@ -82,16 +87,11 @@ def _find_tables(tokens: Tokens, position: int, sizes: np.ndarray) -> Ints:
     return heads + 1
 
 
-def read_evidence(text: str) -> list[tuple[int, int]]:
-    """Pairs of variable and state, from the 2014 form or from the 2010 form with one sample."""
-    tokens = Tokens(text)
-    numbers = tokens.whole(np.arange(len(tokens)), "each count, variable and state").tolist()
-    if len(numbers) % 2 == 0 and numbers[:1] == [1]:
-        numbers = numbers[1:]
-    count, *pairs = numbers or [0]
-    if len(pairs) != 2 * count:
-        raise InputError(
-            f"the count of observed variables is {count}, but {len(pairs)} numbers follow; evidence is a "
-            "count, then a variable and a state for each, and holds one sample"
-        )
-    return list(zip(pairs[::2], pairs[1::2], strict=True))
+def write_uai(model: IsingModel) -> Iterator[str]:
+    tables = weight_tables(model)
+    warn_of_lost_labels(model, range(model.n))
+    yield f"MARKOV\n{model.n}\n{' '.join('2' * model.n)}\n{sum(len(scopes) for scopes, _ in tables)}\n"
+    for scopes, _ in tables:
+        yield from formatted_rows(f"{scopes.shape[1]}{' %d' * scopes.shape[1]}\n", scopes)
+    for _, weights in tables:
+        yield from formatted_rows(f"\n{weights.shape[1]}\n{' %r' * weights.shape[1]}\n", weights)

@@ -1,0 +1,129 @@
+"""Our own format: JSON that keeps every coefficient and label exactly."""
+
+import json
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from convexising.core.errors import InputError
+from convexising.core.model import IsingModel
+from convexising.formats.limits import require_spin_count
+
+NAME = "convexising model"
+VERSION = 1
+_KEYS = ("n", "constant", "labels", "fixed", "terms")
+
+
+def model_to_data(model: IsingModel) -> dict[str, Any]:
+    """The model as plain data for JSON, which `model_from_data` turns back into an equal model."""
+    return {
+        "n": model.n,
+        "constant": model.constant,
+        "labels": None if model.labels == range(model.n) else list(map(_label_to_data, model.labels)),
+        "fixed": model.fixed.tolist() if model.fixed.any() else None,
+        "terms": [
+            {"spins": spins.tolist(), "coefficients": coefficients.tolist()}
+            for spins, coefficients in model.blocks
+            if len(spins)
+        ],
+    }
+
+
+def model_from_data(data: Any) -> IsingModel:
+    _require_keys("a model", data, _KEYS, optional=("constant", "labels", "fixed"))
+    if type(data["n"]) is not int:
+        raise InputError('"n" must be a whole number')
+    require_spin_count(data["n"])
+    labels, fixed = data.get("labels"), data.get("fixed")
+    if not isinstance(data["terms"], list) or not isinstance(labels, list | None):
+        raise InputError('"terms" and "labels" must be lists')
+    blocks = []
+    for number, block in enumerate(data["terms"]):
+        _require_keys(f"block {number} of the terms", block, ("spins", "coefficients"))
+        spins = _numbers(f'"spins" of block {number}', block["spins"])
+        coefficients = _numbers(f'"coefficients" of block {number}', block["coefficients"])
+        if spins.shape != (0,) or coefficients.size:
+            blocks.append((spins, coefficients))
+    if type(data.get("constant", 0)) not in (int, float):
+        raise InputError('"constant" must be a number')
+    return IsingModel.from_terms(
+        data["n"],
+        blocks,
+        constant=data.get("constant", 0),
+        labels=None if labels is None else list(map(_label_from_data, labels)),
+        fixed=None if fixed is None else _numbers('"fixed"', fixed),
+    )
+
+
+def _require_keys(what: str, data: Any, keys: tuple[str, ...], optional: tuple[str, ...] = ()) -> None:
+    if not isinstance(data, dict):
+        raise InputError(f"{what} must be a JSON object")
+    for key in data.keys() - keys:
+        raise InputError(f"{what} has the unknown key {key!r}; its keys are {', '.join(keys)}")
+    for key in sorted(set(keys) - data.keys() - set(optional)):
+        raise InputError(f"{what} lacks the key {key!r}")
+
+
+def _numbers(what: str, values: Any) -> np.ndarray:
+    try:
+        array = np.array(values)
+    except ValueError:
+        raise InputError(f"the rows of {what} differ in length") from None
+    if array.dtype.kind not in "if":
+        raise InputError(f"{what} must hold only numbers")
+    return array
+
+
+def _label_to_data(label: Hashable) -> Any:
+    if isinstance(label, np.generic):
+        label = label.item()
+    if isinstance(label, tuple):
+        return list(map(_label_to_data, label))
+    if isinstance(label, frozenset):
+        return {"set": sorted(map(_label_to_data, label), key=repr)}
+    if isinstance(label, str | int | None) or (isinstance(label, float) and math.isfinite(label)):
+        return label
+    raise InputError(f"label {label!r} cannot be saved; use text, numbers, or tuples or frozensets of them")
+
+
+def _label_from_data(data: Any) -> Hashable:
+    if isinstance(data, list):
+        return tuple(map(_label_from_data, data))
+    if isinstance(data, dict):
+        if data.keys() != {"set"} or not isinstance(data["set"], list):
+            raise InputError('a label that is a JSON object must have the form {"set": [...]}')
+        return frozenset(map(_label_from_data, data["set"]))
+    return data
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise ValueError(f"the key {key!r} is given twice")
+        data[key] = value
+    return data
+
+
+def read_native(text: str) -> IsingModel:
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+        if not isinstance(data, dict) or data.pop("format", None) != NAME:
+            raise InputError(f'this is not a model file, which holds "format": "{NAME}"')
+        if (version := data.pop("version", None)) != VERSION:
+            raise InputError(
+                f"the file has format version {version}, and this release reads version {VERSION}"
+            )
+        return model_from_data(data)
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the JSON is damaged or cut short: {error}") from None
+
+
+def write_native(model: IsingModel) -> Iterator[str]:
+    data = {"format": NAME, "version": VERSION} | model_to_data(model)
+    lines = [f' "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in data.items()]
+    yield "{\n" + ",\n".join(lines) + "\n}\n"

@@ -1,0 +1,177 @@
+"""Edge tables: rows `i, j, J` for the weight exp(J s_i s_j), with i = j for a field."""
+
+import csv
+import io
+import re
+from array import array
+from collections.abc import Iterator
+from itertools import chain, islice
+
+import numpy as np
+
+from convexising.core.errors import InputError
+from convexising.core.model import IsingModel
+from convexising.core.progress import logger
+from convexising.formats.cells import Labels, filled, number, numbers, rows_of
+from convexising.formats.text import as_cell, quoted
+
+# The first cell of a row that gives the constant. Its second cell is empty.
+CONSTANT = "constant"
+_END_NAME = re.compile(r"(?i)[ijuv]|from|to|source|target|src|dst|row|col(umn)?|(node|spin|site)[ _]?\w?")
+_COUPLING_NAME = re.compile(r"(?i)w|(edge.)?weights?|couplings?|value|strength|j_?ij")
+_INDEX_NAMES = ("", "index", "id", "unnamed: 0")
+# A blank, an error value or a mistyped number, which no column is named.
+_SPOILT_NUMBER = re.compile(r"(?i)\W*(n/?a|none|null|tbd)?\W*|[#=].*|\W*[ol]?\W*\d.*")
+
+
+class _Table:
+    """Collects the rows of data, and sets aside the titles and the header that come before them."""
+
+    def __init__(self, text: str) -> None:
+        self.reader = rows_of(text)
+        self.labels, self.ends, self.lines = Labels(), array("q"), array("q")
+        self.cells: list[str] = []
+        self.constants: dict[int, str] = {}
+        self.titles: dict[int, list[str]] = {}
+        self.header: list[str] = []
+        self.coupling_column, self.has_index = 2, False
+
+    def read(self) -> None:
+        reader, labels, add_end = self.reader, self.labels, self.ends.append
+        plain = False
+        for row in reader:
+            # Nearly all rows of a large file pass this test, and need no further care.
+            if not (plain and len(row) == 3 and row[0] > "$" and row[1] > "$" and row[2][-1:].isdigit()):
+                row = self._data_in(row)
+                if not row:
+                    continue
+                plain = self.coupling_column == 2 and not self.has_index
+            add_end(labels[row[0]])
+            add_end(labels[row[1]])
+            self.cells.append(row[2])
+            self.lines.append(reader.line_num)
+
+    def _data_in(self, row: list[str]) -> list[str]:
+        """The cells i, j and J, or none if this row is not a term."""
+        line, cells = self.reader.line_num, filled(row[self.has_index :])
+        if not cells or cells == self.header:
+            return []
+        if len(cells) == 2 and cells[0].lower() == CONSTANT:
+            self.constants[line] = cells[1]
+            return []
+        if len(cells) == 3 and number(cells[self.coupling_column]) is not None:
+            cells.append(cells.pop(self.coupling_column))
+            return cells
+        if cells[0].startswith("#") and (self.lines or self.header or not self._take_header(row)):
+            if len(cells) == 3:
+                self.titles[line] = cells
+        elif self.lines or self.header:
+            raise self.fault(line, cells)
+        elif not self._take_header(row):
+            self.titles[line] = cells
+        return []
+
+    def _take_header(self, row: list[str]) -> bool:
+        """Note the order of the columns, if this row names them in a way that we know."""
+        has_index = row[0].strip().lower() in _INDEX_NAMES and len(filled(row[1:])) == 3
+        names = [name.lstrip("#") for name in filled(row[has_index:])]
+        couplings = [column for column, name in enumerate(names) if _COUPLING_NAME.fullmatch(name)]
+        if not couplings and "J" in names and "I" not in names:
+            couplings = [names.index("J")] * ("j" in names or "i" not in names)
+        ends = [name for name in names if _END_NAME.fullmatch(name)]
+        if len(names) > 3 and len(ends) >= 2:
+            raise InputError(
+                f"line {self.reader.line_num}: the header has {len(names)} columns, but a table has just "
+                "i, j and J; remove the others, and give each field a row with i = j"
+            )
+        if len(names) != 3 or not (couplings or len(ends) >= 2) or _SPOILT_NUMBER.fullmatch(names[2]):
+            return False
+        if not couplings and not _END_NAME.fullmatch(names[0]):
+            couplings = [0]
+        self.header, self.has_index = names, has_index
+        self.coupling_column = couplings[-1] if couplings else 2
+        return True
+
+    def fault(self, line: int, cells: list[str]) -> InputError:
+        if len(cells) == 3:
+            return InputError(f"line {line}: {quoted(cells[self.coupling_column])} is not a plain number")
+        advice = ""
+        if len(cells) == 2 and all(map(str.isdigit, cells)) and line <= min(self.lines, default=line):
+            advice = "; if this is a max-cut graph, name the format maxcut"
+        elif len(cells) == 4 and self.reader.dialect.delimiter == "," and cells[3].isdigit():
+            advice = "; a decimal comma needs quotes, or semicolons between cells"
+        shown = quoted(self.reader.dialect.delimiter.join(cells))
+        return InputError(f"line {line}: {shown} has {len(cells)} cells, but a row is i, j, J{advice}")
+
+    def require_true_titles(self) -> None:
+        """Refuse to pass over a row that may be data with a mistake in it."""
+        for line, cells in self.titles.items():
+            names_spin = len(cells) > 1 and any(cell in self.labels.spins for cell in cells[:2])
+            is_numeric = len(cells) > 1 and all(number(cell) is not None for cell in cells[:2])
+            if self.header and not names_spin:
+                continue
+            spoilt = len(cells) >= 3 and _SPOILT_NUMBER.fullmatch(cells[-1]) and len(cells) <= 4
+            if names_spin or is_numeric or spoilt or not self.lines:
+                raise self.fault(line, cells)
+            if len(cells) > 1 and not cells[0].startswith("#"):
+                logger.warning("Line %d, %s, is taken as a title.", line, quoted(" ".join(cells)))
+
+
+def read_table(text: str) -> IsingModel:
+    table = _Table(text)
+    try:
+        table.read()
+    except (csv.Error, KeyError):
+        raise InputError(
+            f"line {table.reader.line_num}: a label is blank, or a quote is not closed"
+        ) from None
+    table.require_true_titles()
+    if not (table.lines or table.header):
+        raise InputError("there are no rows of the form i, j, J")
+    cells, lines = [*table.cells, *table.constants.values()], table.lines + array("q", table.constants)
+    values = numbers(cells, lines, table.reader.dialect.delimiter)
+    ends, labels = np.array(table.ends, dtype=np.int64).reshape(-1, 2), list(table.labels.spins)
+    _require_no_commented_rows(text, labels, ends, table.lines)
+    table.labels.warn_of_lookalikes()
+    constant, values, loops = values[len(ends) :].sum(), values[: len(ends)], ends[:, 0] == ends[:, 1]
+    blocks = [(ends[loops, :1], values[loops]), (ends[~loops], values[~loops])]
+    return IsingModel.from_terms(len(labels), blocks, constant=constant, labels=labels)
+
+
+def _require_no_commented_rows(text: str, labels: list[str], ends: np.ndarray, lines: array) -> None:
+    """A row such as `#a,b,1` is a comment or data. Quotes, or such a label in second place, settle it."""
+    if "#" in text and re.search(r"(?m)^[ \t]*#", text) and '"#' not in text:
+        marked = np.array([label.startswith("#") for label in labels], dtype=bool)[ends]
+        if marked.any() and not marked[:, 1].any():
+            raise InputError(
+                f"line {lines[marked[:, 0].argmax()]}: this row may be a comment or data; "
+                "put a space after # for a comment, or quote the label"
+            )
+
+
+def write_table(model: IsingModel, separator: str) -> Iterator[str]:
+    model.require_pairwise("an edge table")
+    for spin in np.flatnonzero(model.fixed)[:1]:
+        raise InputError(
+            f"an edge table cannot mark spin {model.labels[spin]} as fixed; write a UAI or an .ising file instead"
+        )
+    names = [as_cell(str(label)) for label in model.labels]
+    seen = Labels()
+    for spin, name in enumerate(names):
+        if not name or name != name.strip() or "\n" in name or "\r" in name or seen[name] != spin:
+            raise InputError(
+                f"label {model.labels[spin]!r} would not read back as a spin of its own; write an .ising file"
+            )
+    # A row for every field keeps the spins in order, and keeps those that have no edge.
+    rows = chain(
+        [("i", "j", "J")],
+        zip(names, names, model.h.tolist(), strict=True),
+        zip(*np.array(names, dtype=object)[model.edges.T], model.couplings.tolist(), strict=True),
+        [(CONSTANT, "", model.constant)] * (model.constant != 0),
+    )
+    plain = all(name.isalnum() for name in names)
+    while batch := list(islice(rows, 10_000)):
+        buffer = io.StringIO()
+        quoting = csv.QUOTE_MINIMAL if plain else csv.QUOTE_NONNUMERIC
+        csv.writer(buffer, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(batch)
+        yield buffer.getvalue()

@@ -1,0 +1,97 @@
+"""Text to and from files, gzip and the standard streams."""
+
+import gzip
+import io
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+from convexising.core.errors import InputError, TooLargeError
+from convexising.core.files import FilePath, atomic_write
+from convexising.core.resources import default_memory, format_bytes
+
+STREAM = "-"
+# Reading a model takes at least this many bytes of memory for each byte of its text.
+_MEMORY_PER_BYTE = 4
+# A spreadsheet runs a cell that starts like a formula. Signed numbers are harmless.
+_FORMULA = re.compile(r"'*(?![+-][\d.]+$)[=+\-@\t\r]")
+
+
+@contextmanager
+def naming(path: FilePath) -> Iterator[None]:
+    """Start the message of any input error with the file's name."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{'standard input' if path == STREAM else path}: {error}") from None
+
+
+def suffix(path: FilePath) -> str:
+    """The ending that names a file's format, in lower case and without its dot or `.gz`."""
+    return Path(str(path).lower().removesuffix(".gz")).suffix[1:]
+
+
+def read_text(path: FilePath) -> str:
+    """The UTF-8 text of a file or of standard input, unzipped if need be, with plain line ends."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STREAM else Path(path).open("rb") as file:
+            data = _read_bounded(file)
+        if data.startswith(b"\x1f\x8b"):
+            data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"the gzip data are damaged or cut short: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise InputError("this is not UTF-8 text, since it holds zero bytes; save the file as UTF-8")
+    return text
+
+
+def _read_bounded(file: BinaryIO | gzip.GzipFile) -> bytes:
+    limit, buffer = default_memory() // _MEMORY_PER_BYTE, io.BytesIO()
+    while piece := file.read(1 << 22):
+        buffer.write(piece)
+        if buffer.tell() > limit:
+            raise TooLargeError(f"its text is over {format_bytes(limit)}, too long for the memory available")
+    return buffer.getvalue()
+
+
+def write_text(path: FilePath, pieces: Iterable[str]) -> None:
+    """Write to standard output, or to a file that appears only once whole and is zipped if named `.gz`."""
+    if path == STREAM:
+        sys.stdout.writelines(pieces)
+        return
+    zipped = str(path).lower().endswith(".gz")
+    with (
+        atomic_write(path) as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) if zipped else nullcontext(file) as sink,
+    ):
+        for piece in pieces:
+            sink.write(piece.encode(errors="backslashreplace"))
+
+
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet will show and not run. `from_cell` undoes it."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that a terminal will not obey them."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def quoted(text: str) -> str:
+    """A piece of a file, made short and safe to print."""
+    return repr(text if len(text) <= 40 else f"{text[:40]}…")

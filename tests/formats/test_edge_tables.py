@@ -1,0 +1,88 @@
+import pytest
+
+import convexising as ci
+
+CLEAN = ci.IsingModel.from_edges(3, [(0, 1), (1, 2)], [0.5, -2], [0, 0.001, 0], labels=["Zoë", "1", "2"])
+
+
+def read(folder, text, name="model.csv", **options):
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return ci.read(folder / name, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Zoë,1,0.5\n1,2,-2\n1,1,0.001",
+        "\ufeffi,j,J\r\nZoë,1,0.5\r\n1,2,-2.\r\n1,1,1e-3\r\n\r\n",
+        "i,j,J\rZoë,1,.5\r1,2,−2\r1,1,+1E-03\r",
+        "sep=;\nCouplings, run 4\n\nfrom;to;J\nZoë;1;0,25\n1;Zoë;0,25\n;;\n1;2;-2,000\n1;1;1,0E-03\n",
+        'Couplings, run 4\n"Zoë","1","0,5"\n1,2,-2\n1,1,"0,001"\n',
+        "Zoë\t1\t0,5\t\n1\t2\t-2\t\n1\t1\t0,001\t\n",
+        "# i j J\n  Zoë   1 \t 0.5 \n  1     2   -2\n# 1 2 7\n#note\n1 1 0.001\n",
+        "Zoë , 1 , 0.5\n# 1,2,7\n 1, 2, -2\nZoe\u0308,1,0\n1,1,0.001",
+        ",source,target,weight\n0,Zoë,1,0.5\n1,1,2,-2\n2,1,1,0.001\n",
+        ",i,j,J,\n,Zoë,1,0.5,\n,1,2,-2,\n,1,1,0.001,\n",
+        "weight,source,target\n0.5,Zoë,1\n-2,1,2\n0.001,1,1\n",
+        "J,i,j\n0.5,Zoë,1\n-2,1,2\n0.001,1,1\n",
+        "Kopplung,from,to\n0.5,Zoë,1\n-2,1,2\n0.001,1,1\n",
+        "I,J,J\nZoë,1,0.5\n1,2,-2\nI,J,J\n1,1,0.001\n",
+        "von|nach|Stärke\nZoë|1|0.5\n1|2|-2\n1|1|0.001\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    assert read(tmp_path, text) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("i,j,J\n1,2,0,5\n", "line 2: .*decimal comma"),
+        ("1,2,0,5\n2,3,1\n", "line 1: .*decimal comma"),
+        ("a,b,O.5\nc,d,1\n", "line 1: 'O.5'"),
+        ("a,b,\nb,c,1\n", "line 1: .*2 cells"),
+        ("i,j,\nj,k,1\n", "line 1: .*2 cells"),
+        ("a,b,x\nb,c,1\n", "line 1"),
+        ("a,b,#N/A\nc,d,1\n", "line 1: '#N/A'"),
+        ("a,b,1\nb,c,nan\n", "line 2: 'nan'"),
+        ("a,b,1\nb,c,1e999\n", "line 2: '1e999'"),
+        ("a,b,1\nb,c,1_0\n", "line 2: '1_0'"),
+        ("a,b,1\n\nb,c,50%\n", "line 3: '50%'"),
+        ("a,b,1\nTotal,,1\n", "line 2"),
+        ("a,b,1\n,,1\n", "line 2"),
+        ('a,b,"1,234"\n', "line 1: '1,234' may hold"),
+        ("a;b;0,5\nb;c;1.234\n", "line 2: '1.234' may hold"),
+        ("a;b;1.234,5\n", "line 1"),
+        ("a,b,1\n#b,c,1\n", "line 2: .*comment or data"),
+        ("i,j,J,h\na,b,1,2\n", "line 1: the header has 4 columns"),
+        ("3 2\n1 2 1\n2 3 1\n", "line 1: .*maxcut"),
+        ("just a title\n", "line 1"),
+        ("a,b,1\nZoë,b,1\n".encode("cp1252"), "line 2 is not UTF-8"),
+        ("a,b,1\n".encode("utf-16-le"), "not UTF-8"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_line(tmp_path, text, cause):
+    with pytest.raises(ci.InputError, match=f"model.csv: .*{cause}"):
+        read(tmp_path, text)
+
+
+def test_labels_are_any_text(tmp_path):
+    assert read(tmp_path, 'i,j,J\ni,j,1\n#1,#2,1\nNA,"x, y",1\n').labels == (
+        "i",
+        "j",
+        "#1",
+        "#2",
+        "NA",
+        "x, y",
+    )
+
+
+def test_lookalike_labels_stay_apart_with_a_warning(tmp_path, caplog):
+    assert read(tmp_path, "1,2,1\n2.0,3,1\n").n == 4
+    assert "'2.0' and '2'" in caplog.text
+
+
+def test_evidence_names_numbers_by_label_and_text_by_position(tmp_path):
+    (tmp_path / "e").write_text("1 1 0")
+    assert read(tmp_path, "1,2,1\n", evidence=tmp_path / "e").fixed.tolist() == [-1, 0]
+    assert read(tmp_path, "a,b,1\n", evidence=tmp_path / "e").fixed.tolist() == [0, -1]
