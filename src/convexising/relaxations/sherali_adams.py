@@ -19,6 +19,7 @@ from convexising.core.pseudo_distribution_input import checked_sets
 from convexising.core.resources import default_memory, require_memory
 from convexising.relaxations import sherali_adams_sizes as sizes
 from convexising.relaxations.relaxation import Relaxation
+from convexising.relaxations.sherali_adams_fronts import plan
 from convexising.relaxations.sherali_adams_sets import cardinality_order, default_order, mini_buckets
 
 if TYPE_CHECKING:
@@ -164,9 +165,7 @@ def _digest(*parts: object) -> str:
 
 
 def levels_that_fit(model: IsingModel, seconds: float) -> list[SheraliAdams]:
-    """Rising levels, and widths if the model is sparse, that `InteriorPoint` solves in about `seconds` in all."""
-    from convexising.relaxations.sherali_adams_fronts import cost_of
-
+    """Widths, if the model is sparse, and levels that `InteriorPoint` solves in about `seconds` in all."""
     model = model.without_fixed()
     chosen: list[SheraliAdams] = []
     limit = default_memory()
@@ -189,7 +188,7 @@ def levels_that_fit(model: IsingModel, seconds: float) -> list[SheraliAdams]:
             hierarchy = relaxation.hierarchy(model)
         except TooLargeError:
             break
-        if not take(relaxation, cost_of(hierarchy)) or hierarchy.family.largest <= width:
+        if not take(relaxation, plan(hierarchy, limit).cost) or hierarchy.family.largest <= width:
             break
     for level in range(lowest, max(min(lowest + 2, model.n), lowest) + 1):
         fitting = (

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 # The gap, relative to the value, and the violation of a user's constraint that a conic solve may leave.
 TOLERANCE = 1e-6
-# Beyond this a conditional is certain in doubles, and the multipliers can carry the rest.
-_CERTAIN_FIELD = 20.0
 
 
 class SheraliAdamsProgram(Program):
@@ -63,7 +61,7 @@ class SheraliAdamsProgram(Program):
         terms = cp.Variable(max(joint.shape[0], 1), name="entropy_terms")
         least = cp.Variable(len(bound.group_starts), name="entropy")
         self.moments = cp.hstack([np.ones(1), self._unknowns])[: len(family)]
-        self.energy = self._objective.coefficients @ self.moments
+        self.energy = model.constant + self._objective.coefficients @ self.moments
         self.entropy = cp.sum(least)
         self.means = self._with_fixed_spins(self.moments[1 : family.n + 1])
         if family.n:
@@ -102,7 +100,7 @@ class SheraliAdamsProgram(Program):
         moments = objective.feasible(self.moments.value)
         lower, dual = objective.primal_value(moments), self._dual_point()
         upper, balanced = objective.dual_value(dual)
-        tolerance = TOLERANCE * max(1, abs(lower - self.free_model.constant))
+        tolerance = TOLERANCE * max(1, abs(lower))
         if self.user_constraints:
             gap = self._constrained_gap(moments, lower, dual)
             violation = max(np.max(each.violation()) for each in self.user_constraints.values())
@@ -116,7 +114,7 @@ class SheraliAdamsProgram(Program):
         return objective.estimate(
             moments,
             balanced,
-            value=upper if is_bound else lower,
+            value=self.model.constant + (upper if is_bound else lower),
             kind="upper" if is_bound else "estimate",
             gap=gap,
             relaxation=str(self.relaxation),
@@ -129,21 +127,15 @@ class SheraliAdamsProgram(Program):
         )
 
     def _dual_point(self) -> DualPoint:
-        objective, hierarchy, duals = self._objective, self._objective.hierarchy, self.duals
-        bound = hierarchy.entropy
-        weights = np.maximum(duals["entropy"], np.finfo(np.float64).tiny)
-        weights /= bound.totals(weights)[bound.groups]
+        duals, prices = self.duals, np.empty((2, 0))
+        multipliers = np.zeros(len(self._is_maximal))
+        if self.free_model.n:
+            multipliers[self._is_maximal] = duals["tables"]
+            # A cone's dual (−w, b, c) says that w times its term is at most b p(s_i, s_P) + c p(s_P).
+            _, joint, given = (np.reshape(part, (2, -1)) for part in duals["conditionals"])
+            prices = joint + given.sum(axis=0)
         squares = square_root(duals.get("moment_matrix", np.empty((0, 0))))
-        if not hierarchy.family.n:
-            return DualPoint(weights, np.empty(0), np.zeros(1), squares)
-        # A cone's dual (−w, b, c) says that w times its term is at most b p(s_i, s_P) + c p(s_P).
-        shares, joint, given = (np.reshape(part, (2, -1)) for part in duals["conditionals"])
-        prices = joint + given.sum(axis=0)
-        fields = (prices[0] - prices[1]) / np.maximum(-shares.sum(axis=0), 1e-100)
-        fields = np.clip(fields, -_CERTAIN_FIELD, _CERTAIN_FIELD)
-        multipliers = objective.on_entries(*prices) - objective.surprises(weights, fields)
-        multipliers[self._is_maximal] += duals["tables"]
-        return DualPoint(weights, fields, multipliers, squares)
+        return self._objective.priced(np.ravel(duals["entropy"]), prices, multipliers, squares)
 
     def _constrained_gap(self, moments: Floats, lower: float, dual: DualPoint) -> float:
         """The duality gap with the user's constraints in the Lagrangian."""

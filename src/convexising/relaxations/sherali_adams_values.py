@@ -15,6 +15,9 @@ from convexising.core.model import IsingModel
 from convexising.core.pseudo_distribution import PseudoDistribution
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_LEAST_WEIGHT = 1e-100
+# Beyond this a conditional is certain in doubles, and the multipliers can carry the rest.
+_CERTAIN_FIELD = 20.0
 
 
 class DualPoint(NamedTuple):
@@ -51,11 +54,12 @@ class HierarchyEstimate(Estimate):
 
 
 class Objective:
-    """A program with the f of one model, which has no fixed spins."""
+    """A program with the f of one model, which has no fixed spins. Values leave out its constant."""
 
     def __init__(self, model: IsingModel, hierarchy: Hierarchy) -> None:
         self.model, self.hierarchy = model, hierarchy
         self.coefficients = hierarchy.family.coefficients(model)
+        self.coefficients[0] = 0
 
     def feasible(self, moments: Floats) -> Floats:
         """Mix in the least of the uniform distribution that leaves the moments feasible despite rounding."""
@@ -87,6 +91,16 @@ class Objective:
         """−Σ w log q on each table entry. Its pseudo-expectation is at least the entropy."""
         shares, normalisers = self.context_weights(weights), log_2cosh(fields)
         return self.on_entries(shares * (normalisers + fields), shares * (normalisers - fields))
+
+    def priced(self, weights: Floats, prices: Floats, multipliers: Floats, squares: Floats) -> DualPoint:
+        """The dual point nearest to a solver's, whose `prices` stand for −w log q at −1 and at +1."""
+        bound = self.hierarchy.entropy
+        weights = np.maximum(weights, _LEAST_WEIGHT)
+        weights /= bound.totals(weights)[bound.groups]
+        fields = (prices[0] - prices[1]) / (2 * self.context_weights(weights))
+        fields = np.clip(fields, -_CERTAIN_FIELD, _CERTAIN_FIELD)
+        multipliers = multipliers + self.on_entries(*prices) - self.surprises(weights, fields)
+        return DualPoint(weights, fields, multipliers, squares)
 
     def bracket(self, dual: DualPoint) -> Floats:
         """f − Σ w log q + multipliers + squares, which is constant at the optimum."""

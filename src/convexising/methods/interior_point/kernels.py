@@ -1,0 +1,90 @@
+"""Adding small blocks into the lower triangle of a dense matrix, and factoring it.
+
+`place` gives each moment's row in the matrix, or −1 if it has none.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from convexising.core.arrays import Flags, Floats, Ints
+from convexising.core.compiled import kernel
+
+
+def cholesky(assemble: Callable[[], Floats], shift: float = 0.0) -> Floats:
+    """The lower factor of a matrix that only rounding can keep from being positive definite.
+
+    The diagonal grows by the least share that lets the factorisation through. The result is only a
+    preconditioner, so that costs refinement steps and no accuracy. Each try needs the matrix afresh.
+    """
+    while True:
+        matrix = assemble()
+        diagonal = np.einsum("ii->i", matrix)
+        diagonal += shift * (np.abs(diagonal) + shift * np.abs(diagonal).max(initial=1))
+        # LAPACK sees the transpose, so it works in place on the lower triangle.
+        factor, failure = lapack.dpotrf(matrix.T, lower=False, overwrite_a=True, clean=False)
+        if not failure:
+            return factor.T
+        if shift > 1:
+            raise np.linalg.LinAlgError("the Newton matrix is not finite")
+        shift = max(30 * shift, 3e-15)
+
+
+@kernel
+def add_tables(
+    matrix: Floats, place: Ints, tables: Ints, starts: Ints, slots: Ints, spectra: Floats, is_private: Flags
+) -> None:
+    """Each table adds spectrum[S △ T] at (S, T), less what eliminating its private moment takes away."""
+    for table in tables:
+        start = starts[table]
+        top = starts[table + 1] - start - 1
+        for first in range(1, top + 1):
+            row = place[slots[start + first]]
+            if row < 0:
+                continue
+            ratio = spectra[start + (first ^ top)] / spectra[start] if is_private[table] else 0.0
+            for second in range(1, top + 1):
+                column = place[slots[start + second]]
+                if 0 <= column <= row:
+                    matrix[row, column] += (
+                        spectra[start + (first ^ second)] - ratio * spectra[start + (second ^ top)]
+                    )
+
+
+@kernel
+def add_squares(matrix: Floats, place: Ints, rows: Ints, starts: Ints, moments: Ints, values: Floats) -> None:
+    """Each of these sparse rows adds its outer product with itself."""
+    for each in rows:
+        for first in range(starts[each], starts[each + 1]):
+            row = place[moments[first]]
+            for second in range(starts[each], starts[each + 1]):
+                column = place[moments[second]]
+                if 0 <= column <= row:
+                    matrix[row, column] += values[first] * values[second]
+
+
+@kernel
+def add_block(matrix: Floats, rows: Ints, block: Floats) -> None:
+    """Add a lower triangle at these rising rows and columns."""
+    for first in range(len(rows)):
+        for second in range(first + 1):
+            matrix[rows[first], rows[second]] += block[first, second]
+
+
+@kernel
+def add_moment_matrix(matrix: Floats, rows: Ints, left: Floats, right: Floats) -> None:
+    """Add tr(E_S · left · E_T · right) at (S, T), where E_S marks the entries with `rows` equal to S."""
+    side = len(rows)
+    for a in range(side):
+        for b in range(a):
+            row = rows[a, b]
+            for c in range(side):
+                for d in range(c):
+                    if rows[c, d] <= row:
+                        matrix[row, rows[c, d]] += (
+                            left[a, c] * right[b, d]
+                            + left[a, d] * right[b, c]
+                            + left[b, c] * right[a, d]
+                            + left[b, d] * right[a, c]
+                        )
