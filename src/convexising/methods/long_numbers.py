@@ -56,13 +56,14 @@ def holds_below(fixed_map: BallMap, lower: Balls) -> np.ndarray:
 def box_claim(
     relaxation: str, signs: Ints, lower: Balls, upper: Balls, bits: int, added_field: float = 0.0
 ) -> OptimumBox:
-    return OptimumBox(
-        relaxation, signs, _rows_of_bytes(lower, bits), _rows_of_bytes(upper, bits), bits, 0, added_field
-    )
+    """The claim for two ends, which are either both doubles or both long numbers."""
+    if lower.dtype == object:
+        lower, upper = _rows_of_bytes(lower, bits), _rows_of_bytes(upper, bits)
+    return OptimumBox(relaxation, signs, lower, upper, bits, added_field=added_field)
 
 
 def _rows_of_bytes(values: Balls, bits: int) -> np.ndarray:
-    pairs = (map(int, value.mid().man_exp()) for value in values.tolist())
+    pairs = (map(int, arb(value).mid().man_exp()) for value in values.tolist())
     numbers = [
         max(mantissa, 0) << max(exponent + bits, 0) >> max(-exponent - bits, 0)
         for mantissa, exponent in pairs

@@ -101,7 +101,7 @@ def _project(factor: Floats, normal: Floats, across: Floats) -> float:
 
 @kernel(fastmath=True)
 def _cut(centre: Floats, factor: Floats, across: Floats, depth: float) -> None:
-    """Move to the smallest ellipsoid around the part with across · v ≤ −depth, in one pass over the factor."""
+    """Move to the smallest ellipsoid around the part with across · v ≤ −depth, in one pass."""
     d = len(centre)
     # This slack absorbs rounding, and still leaves the volume falling by e^{−1/(2d + 2)} a cut.
     slack = 1 + 1 / (4 * d * d * (d + 1))

@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 from flint import arb
 
-from convexising.core.arrays import Flags, Ints, sum_by
+from convexising.core.arrays import Flags, Ints
 from convexising.core.model import IsingModel
 from convexising.graphs.structure import components
 from convexising.proofs.ball_maps import BALL_MAPS, BallMap
@@ -25,7 +25,7 @@ _bottoms, _tops = np.frompyfunc(arb.lower, 1, 1), np.frompyfunc(arb.upper, 1, 1)
 class OptimumBox(Claim):
     """Where no field is negative after the flips, two vectors that the map moves towards each other.
 
-    In a component with a negative field they are ignored, and the checker iterates from both extremes.
+    They are ignored in the components that `special_spins` names.
 
     Attributes:
         relaxation: "mean-field" or "bethe".
@@ -58,11 +58,12 @@ class OptimumBox(Claim):
         signs = integers("signs", self.signs, (model.n,), -1, 1)
         added = float(floats("the added field", np.array(self.added_field), (), low=0))
         count, component = components(model)
-        is_mixed = (sum_by(component, signs * model.h < 0, count) > 0)[component]
+        is_mixed, is_silent = special_spins(model, self.relaxation, signs, component)
         require(not (added and is_mixed.any()), "a field can be added only to a ferromagnet")
         with precision(self.bits):
             fixed_map = BALL_MAPS[self.relaxation](model, signs, added)
-            value, low_totals, high_totals = self._enclose(fixed_map, is_mixed[fixed_map.owners])
+            mixed, silent = is_mixed[fixed_map.owners], is_silent[fixed_map.owners] & (not added)
+            value, low_totals, high_totals = self._enclose(fixed_map, mixed, silent)
             # A field of B on every spin of a ferromagnet raises the optimum by at most Bn.
             bottom = value - arb(added) * model.n
             if self.relaxation == "mean-field":
@@ -80,16 +81,16 @@ class OptimumBox(Claim):
                 upper_method=upper_method,
             )
 
-    def _enclose(self, fixed_map: BallMap, is_mixed: Flags) -> tuple[arb, Balls, Balls]:
+    def _enclose(self, fixed_map: BallMap, mixed: Flags, silent: Flags) -> tuple[arb, Balls, Balls]:
         """The optimum, and two ends for each spin's total field there."""
-        lower, upper = (self._read(name, len(is_mixed)) for name in ("lower", "upper"))
-        if is_mixed.any():
-            extreme = (total(abs(fixed_map.h)) + total(fixed_map.couplings)).upper()
-            lower[is_mixed], upper[is_mixed] = -extreme, extreme
-        low, high, zero = fixed_map(lower), fixed_map(upper), arb(0)
-        require((is_mixed | (lower == zero) | (lower <= low.z)).all(), "the map must not lower the lower end")
-        require((is_mixed | (upper > zero)).all(), "the upper end must be positive")
-        require((is_mixed | (high.z <= upper)).all(), "the map must not raise the upper end")
+        lower, upper = (self._read(name, len(mixed)) for name in ("lower", "upper"))
+        zero, extreme = arb(0), (total(abs(fixed_map.h)) + total(fixed_map.couplings)).upper()
+        lower[mixed], upper[mixed] = -extreme, extreme
+        lower[silent] = upper[silent] = zero
+        low, high, known = fixed_map(lower), fixed_map(upper), mixed | silent
+        require((known | (lower == zero) | (lower <= low.z)).all(), "the map must not lower the lower end")
+        require((known | (upper > zero)).all(), "the upper end must be positive")
+        require((known | (high.z <= upper)).all(), "the map must not raise the upper end")
         for _ in range(self.sweeps):
             raised, lowered = _bottoms(low.z), _tops(high.z)
             lower, upper = np.where(raised > lower, raised, lower), np.where(lowered < upper, lowered, upper)
@@ -109,6 +110,23 @@ class OptimumBox(Claim):
         return np.fromiter(numbers, object, length)
 
 
+def special_spins(model: IsingModel, relaxation: str, signs: Ints, component: Ints) -> tuple[Flags, Flags]:
+    """The spins in the two kinds of component that need no witness.
+
+    One with a negative field is *mixed*: the checker iterates from both extremes. For Bethe, one with no
+    field and at most one cycle is *silent*: its only fixed point is 0.
+    """
+    spins = np.bincount(component)
+    edges = np.bincount(component[model.edges[:, 0]], minlength=len(spins))
+    silent = ~_anywhere(component, model.h != 0) & (edges <= spins)[component] & (relaxation == "bethe")
+    return _anywhere(component, signs * model.h < 0), silent
+
+
+def _anywhere(component: Ints, flags: Flags) -> Flags:
+    """For each spin, whether any spin of its component is flagged."""
+    return np.isin(component, component[flags])
+
+
 def _mean_field_gap(model: IsingModel) -> arb:
     """A bound on log Z minus the mean-field optimum: from pinning `pinned` spins, or all of them."""
     couplings = balls(model.couplings)
@@ -121,9 +139,8 @@ def _means(
     model: IsingModel, signs: Ints, component: Ints, low: Balls, high: Balls
 ) -> dict[Hashable, Interval]:
     # Without a field a component has two mirrored optima. The one meant has its first spin's mean ≥ 0.
-    has_field = np.bincount(component, model.h != 0) > 0
-    first_spins = np.unique(component, return_index=True)[1]
-    is_flipped = signs * np.where(has_field, 1, signs[first_spins])[component] < 0
+    first_spins = np.unique(component, return_index=True)[1][component]
+    is_flipped = signs * np.where(_anywhere(component, model.h != 0), 1, signs[first_spins]) < 0
     bottoms, tops = np.tanh(np.where(is_flipped, -high, low)), np.tanh(np.where(is_flipped, -low, high))
     return {
         label: Interval(enclose(bottom).lower, enclose(top).upper) & _ANY_MEAN
