@@ -66,7 +66,7 @@ class Graph(NamedTuple):
 
 
 def scopes(graph: Graph, spins: Ints, widest: int = WIDEST) -> tuple[Ints, Ints] | None:
-    """For each step, the later steps that it joins, sorted, as (starts, steps); None if wider than `widest`."""
+    """The later steps that each step joins, sorted, as (starts, steps); None if wider than `widest`."""
     fits, starts, steps = later_neighbours(*graph, np.array(spins, dtype=np.int64), widest)
     return (starts, steps) if fits else None
 
@@ -85,6 +85,12 @@ def sweep(graph: Graph, seed: int = 0) -> Ints:
     roots = np.random.default_rng(seed).permutation(graph.n) if seed else np.arange(graph.n)
     far_first = breadth_first(*graph, roots)[::-1].copy()
     return breadth_first(*graph, far_first)[::-1].copy()
+
+
+def narrow_first(graph: Graph, width: int) -> Ints:
+    """The spins that a greedy order can take within this width, then the others in a sweep."""
+    taken, swept = least_fill(*graph, np.zeros(graph.n), width), sweep(graph)
+    return np.concatenate([taken, swept[~np.isin(swept, taken)]])
 
 
 def find_order(
@@ -142,6 +148,6 @@ def _rank(order: Order, widest: int) -> tuple[bool, float]:
 def _candidates(graph: Graph, widest: int, seed: int) -> Iterator[Ints]:
     rng = np.random.default_rng(seed)
     for round_number in range(_MOST_ROUNDS):
-        yield sweep(graph, round_number)
+        yield sweep(graph, seed * _MOST_ROUNDS + round_number)
         noise = rng.random(graph.n) * math.sqrt(1 + round_number % 8)
         yield least_fill(*graph, noise, widest)

@@ -65,7 +65,7 @@ class Elimination:
         return value, self._backward(_NOTHING)[0]
 
     def weighted(self, coefficients: Floats, weights: Floats) -> tuple[float, Floats, Floats]:
-        """The value when each spin's sum is (Σ F^(1/w))^w, and its gradients in coefficients and in weights."""
+        """The value when each spin's sum is (Σ F^(1/w))^w, and its gradients in coefficients and weights."""
         value = self._forward(coefficients, weights[self._order], self._biases, self._entropies)
         moments, entropies = self._backward(self._entropies)
         return value, moments, entropies[self._step_of]

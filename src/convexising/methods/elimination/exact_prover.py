@@ -1,0 +1,62 @@
+"""A proof of log Z itself, for a model that is narrow enough."""
+
+import time
+
+import numpy as np
+
+from convexising.core.model import IsingModel
+from convexising.core.progress import time_limit
+from convexising.graphs.orders import Order, find_order
+from convexising.methods.elimination.exact import widest_table
+from convexising.methods.prover import Prover
+from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.claims.exact_elimination import ExactElimination
+
+_SECONDS_PER_LINK = 1e-6  # the least that a search and a check take, for each spin and each edge
+_SEARCH_SHARE = 0.15
+
+
+class ExactProver(Prover):
+    """Searches for an order, and offers it once its check fits the time and the memory."""
+
+    sides = ("lower", "upper")
+
+    def __init__(self, model: IsingModel, memory: float) -> None:
+        super().__init__(model, memory)
+        self._best: tuple[Order, ExactElimination, Cost] | None = None
+        self._searches = 0
+        self._finished = False
+
+    @property
+    def cost(self) -> Cost | None:
+        """What the check of the best order so far would take, if there is one."""
+        return self._best[2] if self._best else None
+
+    def improve(self, seconds: float) -> Claim | None:
+        deadline = time.monotonic() + seconds
+        if self._finished or seconds <= _SECONDS_PER_LINK * (self.model.n + self.model.m):
+            return None
+        if self._is_worth_a_search(seconds):
+            with time_limit(_SEARCH_SHARE * seconds):
+                self._search()
+        if self._best is None:
+            self._finished = True
+            return None
+        _, claim, cost = self._best
+        self._finished = cost.memory <= self.memory and cost.seconds <= deadline - time.monotonic()
+        return claim if self._finished else None
+
+    def _is_worth_a_search(self, seconds: float) -> bool:
+        """More rounds rarely gain more than a few spins of width."""
+        if self.cost is None:
+            return True
+        return (
+            1 < max(self.cost.seconds / seconds, self.cost.memory / self.memory) < 16 and self._searches < 4
+        )
+
+    def _search(self) -> None:
+        order = find_order(self.model, widest_table(self.memory), seed=self._searches)
+        self._searches += 1
+        if order and (self._best is None or order.entries < self._best[0].entries):
+            claim = ExactElimination(order.spins.astype(np.min_scalar_type(self.model.n)))
+            self._best = order, claim, claim.cost(self.model)

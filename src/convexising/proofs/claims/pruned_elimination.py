@@ -1,0 +1,42 @@
+"""Both sides of log Z from an elimination whose tables keep only some spins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexising.core.arrays import Ints
+from convexising.core.model import IsingModel
+from convexising.graphs.orders import WIDEST
+from convexising.proofs.bounds import Bounds
+from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.elimination.enclosure import Schedule
+from convexising.proofs.witness import integers, permutation
+
+
+@dataclass(frozen=True, eq=False)
+class PrunedElimination(Claim):
+    """Sum the spins out in `order`, once for each side.
+
+    Attributes:
+        widths: For each step, how many spins its table keeps.
+        distances: For each step in turn, how many steps later each kept spin is summed out.
+    """
+
+    kind = "pruned-elimination"
+    order: Ints
+    widths: Ints
+    distances: Ints
+
+    def _schedule(self, model: IsingModel) -> Schedule:
+        order = permutation("the order", self.order, model.n)
+        widths = integers("the widths", self.widths, (model.n,), 0, WIDEST)
+        distances = integers("the distances", self.distances, (int(widths.sum()),), 1, model.n)
+        starts = np.concatenate([[0], np.cumsum(widths)])
+        return Schedule(order, starts, np.repeat(np.arange(model.n), widths) + distances)
+
+    def cost(self, model: IsingModel) -> Cost:
+        return self._schedule(model).cost(passes=2)
+
+    def check(self, model: IsingModel) -> Bounds:
+        log_z = self._schedule(model).enclose(model, pruned=True)
+        return Bounds(log_z=log_z, lower_method="pruned elimination", upper_method="pruned elimination")

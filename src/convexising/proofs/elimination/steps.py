@@ -1,0 +1,209 @@
+"""One step of the checker's elimination. Spins are numbered by the step that sums them out.
+
+What remains of f is a sum of terms and of pieces s_t · F(later spins). Step t adds those of its spin into
+the field on it, sums the spin out, and splits the table that is left into one piece for each spin of its
+scope. So a piece is known by its slot in `scopes`, and depends on the spins in the slots after it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from convexising.core.arrays import Floats, Ints
+from convexising.core.compiled import kernel
+from convexising.proofs.elimination import tables
+from convexising.proofs.elimination.tables import SOFTPLUS_ERROR, UNIT, mask_of, spread
+
+WORK_TABLES = 6
+_LARGEST_FIELD = 1e290
+_BLOCK = 512
+# Numba would compile a kernel again for each plain True or False that it is given.
+_COPY, _ADD = np.False_, np.True_
+
+
+class Polynomial(NamedTuple):
+    """Terms sorted by their first step. Term j is coefficients[j] · Π s[members[bounds[j]:bounds[j + 1]]]."""
+
+    starts: Ints  # by step, its first term
+    bounds: Ints
+    members: Ints
+    coefficients: Floats
+
+
+class State(NamedTuple):
+    """One pass. The scope of step t is `scopes[starts[t]:starts[t + 1]]`. In linked lists, −1 ends."""
+
+    starts: Ints
+    scopes: Ints
+    weights: Floats
+    first: Ints  # by step, the oldest piece that waits for it
+    last: Ints
+    following: Ints  # by slot, the next piece in the same list
+    ends: Ints  # by slot, where its scope ends
+    offsets: Ints  # by slot, where its table starts in `store`
+    sizes: Floats  # by slot, its greatest absolute entry
+    store: Floats
+    free: Ints  # by number of spins, a list of pieces whose room can be reused
+    counts: Ints  # entries of `store` in use, and how often something was pruned
+    work: Floats
+    constants: Floats  # by step, what it adds to log Z
+    errors: Floats  # by step, a bound on what its rounding changes
+
+
+@kernel
+def eliminate(terms: Polynomial, state: State, step: int, upper: bool) -> None:
+    """Sum out one spin, replacing its field by the worst that the spins outside its scope allow."""
+    scope = state.scopes[state.starts[step] : state.starts[step + 1]]
+    low, high = state.work[0], state.work[1]
+    size = _add_terms(terms, state, step, scope)
+    count = terms.starts[step + 1] - terms.starts[step]
+    _add_pieces(state, step, scope)
+    piece = state.first[step]
+    while piece >= 0:
+        size, count = size + state.sizes[piece], count + 1
+        bits, following = state.ends[piece] - piece - 1, state.following[piece]
+        state.following[piece], state.free[bits] = state.free[bits], piece
+        piece = following
+    for i in range(1 << len(scope)):
+        low[i] = max(high[i], -low[i]) if upper else max(max(low[i], -high[i]), 0.0)
+    _log_2cosh(low[: 1 << len(scope)], state.weights[step], high)
+    _split(state, step)
+    error = 2 * UNIT * (size + 1) * (count + 2 * len(scope) + 4) + SOFTPLUS_ERROR
+    state.errors[step] += error if size < _LARGEST_FIELD else np.inf
+
+
+@kernel
+def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float:
+    """Start the field's two envelopes with the spin's own terms. Returns the sum of their sizes."""
+    first, end = terms.starts[step], terms.starts[step + 1]
+    used = 0
+    for term in range(first, end):
+        used |= mask_of(terms.members[terms.bounds[term] : terms.bounds[term + 1]], scope)
+    spins = _selected(scope, used)
+    table = state.work[2]
+    for i in range(1 << len(spins)):
+        table[i] = 0.0
+    size = slack = 0.0
+    for term in range(first, end):
+        members = terms.members[terms.bounds[term] : terms.bounds[term + 1]]
+        mask = mask_of(members, spins)
+        size += abs(terms.coefficients[term])
+        if _count(mask) == len(members) - 1:
+            table[mask] += terms.coefficients[term]
+        else:
+            slack += abs(terms.coefficients[term])
+            state.counts[1] += 1
+    tables.evaluate(table, len(spins))
+    for side in range(2):
+        for i in range(1 << len(spins)):
+            state.work[3, i] = table[i] + (2 * side - 1) * slack
+        spread(state.work[side], len(scope), state.work[3], used, _COPY)
+    return size
+
+
+@kernel
+def _add_pieces(state: State, step: int, scope: Ints) -> None:
+    """Add pieces to each other while their spins fit one table, so that they may cancel before pruning."""
+    group, spare, spins = state.work[2], state.work[3], scope[:0]
+    group[0] = 0.0
+    piece = state.first[step]
+    while piece >= 0:
+        own = state.scopes[piece + 1 : state.ends[piece]]
+        joined = _union(spins, own)
+        if 1 << len(joined) > len(group) or len(joined) > 2 * len(scope) + 1:
+            _add_envelopes(state, scope, group, spins)
+            group[0], spins, joined = 0.0, scope[:0], own
+        if len(joined) > len(spins):
+            spread(spare, len(joined), group, mask_of(spins, joined), _COPY)
+            group, spare, spins = spare, group, joined
+        spread(group, len(spins), state.store[state.offsets[piece] :], mask_of(own, spins), _ADD)
+        piece = state.following[piece]
+    _add_envelopes(state, scope, group, spins)
+
+
+@kernel
+def _add_envelopes(state: State, scope: Ints, table: Floats, spins: Ints) -> None:
+    inside = mask_of(scope, spins)
+    least = most = table
+    if _count(inside) < len(spins):
+        state.counts[1] += 1
+        least, most = state.work[4], state.work[5]
+        tables.envelopes(table, len(spins), inside, least, most)
+    spread(state.work[0], len(scope), least, mask_of(spins, scope), _ADD)
+    spread(state.work[1], len(scope), most, mask_of(spins, scope), _ADD)
+
+
+@kernel
+def _log_2cosh(fields: Floats, weight: float, scratch: Floats) -> None:
+    """Replace each F ≥ 0 by w · log 2cosh(F / w)."""
+    sharpness = 2 / weight
+    size = uint64(min(len(fields), _BLOCK))
+    for block in range(0, len(fields), _BLOCK):
+        for i in range(size):
+            scratch[i] = tables.decay(fields[uint64(block) + i] * sharpness)
+        for i in range(size):
+            fields[uint64(block) + i] += weight * tables.log1p(scratch[i])
+
+
+@kernel
+def _split(state: State, step: int) -> None:
+    """Hand the table in `work[0]` on to the spins of its scope, leaving a constant."""
+    table, even = state.work[0], state.work[1]
+    end = state.starts[step + 1]
+    for piece in range(state.starts[step], end):
+        bits, spin = end - piece - 1, state.scopes[piece]
+        if state.free[bits] >= 0:
+            state.offsets[piece] = state.offsets[state.free[bits]]
+            state.free[bits] = state.following[state.free[bits]]
+        elif state.counts[0] + (1 << bits) <= len(state.store):
+            state.offsets[piece] = state.counts[0]
+            state.counts[0] += 1 << bits
+        else:
+            state.errors[step] = np.inf
+            return
+        odd = state.store[state.offsets[piece] : state.offsets[piece] + (1 << bits)]
+        state.sizes[piece] = tables.halve(table, even, odd)
+        table, even = even, table
+        state.ends[piece], state.following[piece] = end, -1
+        if state.first[spin] < 0:
+            state.first[spin] = piece
+        else:
+            state.following[state.last[spin]] = piece
+        state.last[spin] = piece
+    state.constants[step] = table[0]
+
+
+@kernel
+def _count(mask: int) -> int:
+    count = 0
+    while mask:
+        mask, count = mask & mask - 1, count + 1
+    return count
+
+
+@kernel
+def _selected(spins: Ints, mask: int) -> Ints:
+    chosen = np.empty(_count(mask), np.int64)
+    for bit in range(len(spins)):
+        if mask >> bit & 1:
+            chosen[_count(mask & (1 << bit) - 1)] = spins[bit]
+    return chosen
+
+
+@kernel
+def _union(left: Ints, right: Ints) -> Ints:
+    joined = np.empty(len(left) + len(right), np.int64)
+    i = j = count = 0
+    while i < len(left) or j < len(right):
+        joined[count] = left[i] if j == len(right) or (i < len(left) and left[i] < right[j]) else right[j]
+        i += i < len(left) and left[i] == joined[count]
+        j += j < len(right) and right[j] == joined[count]
+        count += 1
+    return joined[:count]
+
+
+@kernel
+def eliminate_range(terms: Polynomial, state: State, first: int, end: int, upper: bool) -> None:
+    for step in range(first, end):
+        eliminate(terms, state, step, upper)
