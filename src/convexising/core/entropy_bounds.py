@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from convexising.core.arrays import Floats, Ints, unique_rows
 from convexising.core.errors import NotApplicableError
-from convexising.core.family import Family, by_size
+from convexising.core.family import Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,18 +86,14 @@ def chain_rule(family: Family, order: Ints) -> EntropyBound:
     if not family.n:
         return augmented(family, 0)
     rank = np.argsort(order)
-    candidates: list[set[frozenset[int]]] = [set() for _ in range(family.n)]
-    for sets in family.maximal_sets:
-        for spins in np.take_along_axis(sets, np.argsort(rank[sets], axis=1), axis=1).tolist():
-            for end, spin in enumerate(spins):
-                candidates[spin].add(frozenset(spins[: end + 1]))
-    # More parents never raise a conditional entropy.
-    kept = (scope for scopes in candidates for scope in scopes if not any(scope < other for other in scopes))
-    rows = []
-    for sets in by_size(kept):
+    rows, is_dominated = [], np.zeros(len(family), dtype=bool)
+    for size in range(family.largest, 0, -1):
+        sets, faces = family.sets[size], family.faces(size)
+        numbers = np.arange(family.first[size], family.first[size + 1])
         is_last = rank[sets] == rank[sets].max(axis=1, keepdims=True)
-        parents = sets[~is_last].reshape(len(sets), sets.shape[1] - 1)
-        rows.append(np.column_stack([sets[is_last], family.find(sets), family.find(parents)]))
+        rows.append(np.column_stack([sets[is_last], numbers, faces[is_last]])[~is_dominated[numbers]])
+        # More parents never raise a conditional entropy.
+        is_dominated[faces[~is_last]] = True
     spins, scopes, parents = unique_rows(np.concatenate(rows))[0].T
     return _assembled(np.column_stack([np.arange(len(spins)), scopes, parents]), spins)
 

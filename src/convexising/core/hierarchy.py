@@ -3,9 +3,10 @@
 The CVXPY program, the interior-point method and the checker all take the program from here.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from hashlib import sha256
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from convexising.core import entropy_bounds, walsh
 from convexising.core.arrays import Floats, Ints, sum_by
 from convexising.core.family import Family
 
+LARGEST_SET = 40  # no machine holds a larger table
 # Up to this many entries, a product with the transform's matrix beats the fast transform.
 _SMALL_TABLE = 128
 
@@ -31,6 +33,31 @@ def describe_program(sets: str, conditioning: int | None, moment_matrix: int | N
     options = {"conditioning": conditioning, "moment_matrix": moment_matrix}
     parts = [sets, *(f"{name}={value}" for name, value in options.items() if value is not None)]
     return f"sherali-adams({', '.join(parts)})"
+
+
+def tables_of_level(n: int, level: int, conditioning: int) -> dict[int, int]:
+    """How many tables of each size the program has."""
+    # The chain rule inside a conditioning set needs only the sets that can start one.
+    prefixes = {size: comb(n - conditioning + size, size) for size in range(conditioning)}
+    return prefixes | {size: comb(n, size) for size in (conditioning, conditioning + 1, min(level, n))}
+
+
+def entries_of_level(n: int, level: int, conditioning: int) -> float:
+    """The table entries and contexts of a program, counted without building it."""
+    entries = sum(count << size for size, count in tables_of_level(n, level, conditioning).items())
+    entries += comb(n, conditioning) * (n - conditioning) << conditioning
+    return float(min(max(entries, sum(comb(n, size) for size in range(level + 1))), 1e100))
+
+
+def entries_of_family(n: int, shapes: Iterable[tuple[int, ...]], conditioning: int | None) -> float:
+    """About the same, from the count and size of each block of given sets."""
+    entries, scopes = 4 * n, 0
+    for count, size in shapes:
+        entries += 3 * count << size
+        scopes += 0 if conditioning is None else count * comb(size, conditioning + 1)
+    if conditioning is not None:
+        entries += min(scopes, comb(n, conditioning + 1)) * (conditioning + 5) << conditioning
+    return float(min(entries, 1e100))
 
 
 class Hierarchy:
@@ -69,14 +96,18 @@ class Hierarchy:
             family.moment_matrix(moment_degree) if moment_degree else np.empty((0, 0), dtype=np.int64)
         )
 
+    @property
+    def is_level(self) -> bool:
+        return self.conditioning is not None and self.family.level == self.family.largest
+
     def __str__(self) -> str:
         """A name that no other program on these spins has."""
         family = self.family
-        if self.conditioning is not None and family.level == family.largest:
+        if self.is_level:
             return describe_program(f"level={family.level}", self.conditioning, self.moment_degree)
         order = None if self.order is None else self.order.tolist()
         digest = sha256(repr(([sets.tolist() for sets in family.maximal_sets], order)).encode()).hexdigest()
-        sets = f"{family.is_maximal.sum()} sets of up to {family.largest} spins, id={digest[:16]}"
+        sets = f"{family.is_maximal.sum()} sets of up to {family.largest} spins, id={digest[:32]}"
         return describe_program(sets, self.conditioning, self.moment_degree)
 
     def table_of(self, numbers: Ints) -> Ints:

@@ -159,7 +159,7 @@ class PseudoDistribution:
         return result
 
     def moment_matrix(self, degree: int = 2) -> Floats:
-        """Ẽ Π_S s Π_T s over sets of up to degree / 2 free spins. A negative eigenvalue refutes the tables."""
+        """Ẽ Π_S s Π_T s over sets of up to degree / 2 free spins. A true distribution's is ⪰ 0."""
         if degree not in (2, 4):
             raise InputError(f"the degree of a moment matrix must be 2 or 4, not {degree!r}")
         return self.moments[self.family.moment_matrix(degree)]
@@ -210,12 +210,12 @@ class PseudoDistribution:
         return float(entr(np.maximum(self.table(spins), 0)).sum())
 
     def bethe_entropy(self, edges: Iterable[Iterable[Hashable]] | None = None) -> float:
-        """Σ H(p_a) − Σ_i (sets at i − 1) H(p_i) over these pairs or larger sets; by default over all pairs."""
+        """Σ H(p_a) − Σ_i (sets at i − 1) H(p_i) over these sets; by default over every pair with a table."""
         single = self._entropies[1 : self.family.n + 1]
         if edges is None:
             numbers = np.flatnonzero(self.family.sizes == 2)
         else:
-            numbers = np.unique(np.array([self._number(self.positions(edge)) for edge in edges], dtype=int))
+            numbers = np.unique(np.array([self.number(edge) for edge in edges], dtype=int))
         apart = sum(single[sets].sum() for sets in self.family.blocks(numbers))
         return float(single.sum() + self._entropies[numbers].sum() - apart)
 
@@ -250,6 +250,26 @@ class PseudoDistribution:
         best = int(totals.argmin())
         return PinnedSet(float(totals[best] / max(n * (n - 1) / 2, 1)), self.names(family.spins(best)))
 
+    def conditional_means(self, sets: Ints) -> tuple[Floats, Floats]:
+        """For rising, sorted rows of positions: their tables, and each free spin's mean given each state.
+
+        A spin that shares no table with a row keeps its plain mean.
+        """
+        family, (count, size) = self.family, sets.shape
+        means = np.tile(self.moments[1 : family.n + 1], (count, 1 << size, 1))
+        if size < family.largest:
+            numbers, faces, larger = family.find(sets), family.faces(size + 1), family.sets[size + 1]
+            for column in range(size + 1):
+                rows = np.flatnonzero(np.isin(faces[:, column], numbers))
+                tables = np.maximum(_tables_of(family, self.moments, larger[rows]), 0)
+                minus, plus = np.moveaxis(tables.reshape(-1, 1 << column, 2, 1 << size - column), 2, 0)
+                given = (plus - minus) / np.maximum(plus + minus, np.finfo(np.float64).tiny)
+                owners = np.searchsorted(numbers, faces[rows, column])
+                means[owners, :, larger[rows, column]] = given.reshape(-1, 1 << size)
+        means[np.arange(count)[:, None], :, sets] = walsh.states(size).T
+        weights = np.maximum(_tables_of(family, self.moments, sets), 0)
+        return weights / weights.sum(axis=1, keepdims=True), np.clip(means, -1, 1)
+
     def with_fixed_spins(self, model: IsingModel) -> PseudoDistribution:
         """These tables of `model.without_fixed()`, with the fixed spins back in their places."""
         return PseudoDistribution(model.labels, self._tables, model.fixed, self.family)
@@ -258,6 +278,10 @@ class PseudoDistribution:
         """Where these spins stand among the free ones. Fixed spins are left out."""
         indices = self._indices(spins)
         return np.searchsorted(self._free, indices[self.fixed[indices] == 0])
+
+    def number(self, spins: Iterable[Hashable]) -> int:
+        """The number in `family` of the set of the free spins among these."""
+        return self._number(np.unique(self.positions(spins)))
 
     def names(self, positions: Ints) -> tuple[Hashable, ...]:
         """The labels of the free spins at these positions."""

@@ -13,7 +13,7 @@ import numpy as np
 from convexising.core.arrays import Ints
 from convexising.core.errors import InputError, NotApplicableError, TooLargeError, require_count
 from convexising.core.family import Family, all_sets, by_size
-from convexising.core.hierarchy import Hierarchy, describe_program
+from convexising.core.hierarchy import Hierarchy, describe_program, entries_of_family
 from convexising.core.model import IsingModel
 from convexising.core.pseudo_distribution_input import checked_sets
 from convexising.core.resources import default_memory, require_memory
@@ -112,8 +112,10 @@ class SheraliAdams(Relaxation):
             self._require_degree(model, self.level, "a level of", model.degree)
             self._require_room(model.n, conic)
             family, order = Family.of_level(model.n, self.level), None
-        conditioning = None if self.conditioning is None else min(self.conditioning, max(model.n - 1, 0))
-        return Hierarchy(family, conditioning, order, self.moment_matrix)
+        return Hierarchy(family, self._conditioning(model), order, self.moment_matrix)
+
+    def _conditioning(self, model: IsingModel) -> int | None:
+        return None if self.conditioning is None else min(self.conditioning, max(model.n - 1, 0))
 
     def _family(self, model: IsingModel) -> tuple[Family, Ints | None]:
         order = None if self.order is None else np.array(list(map(model.index, self.order)), dtype=np.int64)
@@ -124,13 +126,15 @@ class SheraliAdams(Relaxation):
             advice = "use smaller sets"
         else:
             self._require_degree(model, self.width + 1, "a width of", model.degree - 1)
-            order = default_order(model) if order is None else order
+            order = default_order(model, self.width) if order is None else order
             sets = mini_buckets(model, order, self.width)
             advice = sizes.advice_on_width(model.n, self.width)
         degree = min(self.moment_matrix or 0, model.n)
-        entries = sum(1 << len(spins) for spins in sets) + (math.comb(model.n, degree) << degree)
-        require_memory(min(sizes.BYTES_FOR_AN_ENTRY * entries, 1e300), str(self), advice)
-        family = Family(model.n, [*by_size(sets), all_sets(model.n, degree)])
+        blocks = by_size(sets)
+        shapes = [*(block.shape for block in blocks), (math.comb(model.n, degree), degree)]
+        entries = entries_of_family(model.n, shapes, self._conditioning(model))
+        require_memory(sizes.BYTES_FOR_AN_ENTRY * entries, str(self), advice)
+        family = Family(model.n, [*blocks, all_sets(model.n, degree)])
         if order is None and self.conditioning is None:
             order = cardinality_order(family)
         return family, order

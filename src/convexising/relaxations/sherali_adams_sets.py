@@ -1,17 +1,21 @@
 """Choosing the sets and the spin order of a chain-rule program."""
 
 import heapq
+from contextvars import Context
 
 import numpy as np
 
 from convexising.core.arrays import Ints
 from convexising.core.family import Family
 from convexising.core.model import IsingModel
+from convexising.graphs.orders import WIDEST, Graph, find_order, sweep
 
 
-def default_order(model: IsingModel) -> Ints:
-    """The reverse of a good elimination order."""
-    return cardinality_order(Family(model.n, [block.spins for block in model.blocks]))
+def default_order(model: IsingModel, width: int) -> Ints:
+    """The reverse of an elimination order that needs no splitting, or else of a cheap one."""
+    # The order is part of the program, so the search must not see the caller's time limit.
+    found = Context().run(find_order, model, min(width, WIDEST)) or Context().run(find_order, model, effort=0)
+    return (sweep(Graph.of_model(model)) if found is None else found.spins)[::-1].astype(np.int64)
 
 
 def cardinality_order(family: Family) -> Ints:

@@ -2,6 +2,7 @@
 
 from math import comb
 
+from convexising.core.hierarchy import LARGEST_SET, entries_of_level, tables_of_level
 from convexising.core.resources import default_memory
 from convexising.proofs.claim import Cost
 
@@ -11,14 +12,11 @@ _BYTES_FOR_A_CONIC_NONZERO = 300
 _BYTES_FOR_A_MATRIX_ENTRY = 20
 
 # One step of the interior-point method on one core, and how many steps are typical.
-_STEPS = 30
+_STEPS = 16
 _SECONDS_FOR_A_STEP = 1e-3
 _SECONDS_FOR_AN_ENTRY = 4e-7
 _SECONDS_FOR_A_SCATTER = 2e-9
 SECONDS_FOR_A_FLOP = 3e-11
-
-# Beyond tables of this many spins nothing fits, so counting stops there.
-_HOPELESS_LEVEL = 40
 
 
 def moments(n: int, level: int) -> int:
@@ -47,19 +45,17 @@ def conic_memory(nonzeros: float, factor_entries: float, side: float) -> float:
 def level_cost(n: int, level: int, conditioning: int, moment_degree: int | None, conic: bool) -> Cost:
     k = min(level, n)
     j = min(conditioning, max(k - 1, 0))
-    if k > _HOPELESS_LEVEL or moments(n, k) > 1e30:
+    if k > LARGEST_SET or moments(n, k) > 1e30:
         return Cost(float("inf"), float("inf"))
-    tables = {size: comb(n, size) for size in {*range(j + 2), k}}
-    # The chain rule inside a conditioning set needs only the sets that can start one.
-    tables |= {size: comb(n - j + size, size) for size in range(j)}
-    contexts = comb(n, j) * (n - j) << j
-    entries = sum(count << size for size, count in tables.items()) + contexts
+    tables, entries = tables_of_level(n, k, j), entries_of_level(n, k, j)
     scatters = sum(count << 2 * size for size, count in tables.items())
     shared = moments(n, max(k - 1, moment_degree or 0))
     side = moments(n, moment_degree // 2) if moment_degree else 0
     cost = dense_cost(entries, scatters, shared, comb(n, j), side)
     if conic:
-        return cost._replace(memory=conic_memory(scatters + (contexts << j + 3), shared**2, side))
+        return cost._replace(
+            memory=conic_memory(scatters + (tables[j + 1] * (j + 1) << 2 * j + 3), shared**2, side)
+        )
     return cost
 
 
@@ -70,7 +66,7 @@ def advice_on_level(
     if conic and level_cost(n, level, conditioning, moment_degree, conic=False).memory <= limit:
         return "it would fit with the method InteriorPoint"
     for degree in dict.fromkeys((moment_degree, None)):
-        for k in range(min(level, n, _HOPELESS_LEVEL), max(degree or 0, 2) - 1, -1):
+        for k in range(min(level, n, LARGEST_SET), max(degree or 0, 2) - 1, -1):
             for j in range(min(conditioning, k - 1), -1, -1):
                 if level_cost(n, k, j, degree, conic).memory <= limit:
                     without = ", without the moment matrix" * (degree != moment_degree)

@@ -65,12 +65,14 @@ class Linearisation:
         self.log_conditionals = entropies.conditional(logs)
         self.excess = entropies.values(point.tables) - point.least[hierarchy.entropy.groups] - point.slacks
         self.stiffness = (point.multipliers + entry_weights) / point.tables
+        # A plain inverse is too far from symmetric near the boundary of the cone.
+        root = np.linalg.inv(np.linalg.cholesky(point.matrix))
         self.curvature = Curvature(
             spectra=hierarchy.coefficients(self.stiffness) * hierarchy.uniform,
             gradients=entropies.gradients(logs),
             softness=point.slacks / point.weights,
             squares=point.squares,
-            inverse=np.linalg.inv(point.matrix),
+            inverse=root.T @ root,
         )
         self.solve = system.factor(self.curvature)
 
@@ -102,7 +104,7 @@ class Linearisation:
         )
 
     def _refined(self, right: Floats, accuracy: float) -> _Trial:
-        """Conjugate residuals, which mend the few directions that rounding or a shift spoils in the factor."""
+        """Conjugate residuals mend the few directions that rounding or a shift spoils in the factor."""
         total = self._trial(right)
         basis: list[_Trial] = []
         while len(basis) < _MOST_REFINEMENTS and np.abs(residual := right - total.left).sum() > accuracy:

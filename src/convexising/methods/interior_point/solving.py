@@ -21,6 +21,7 @@ _MOST_STEPS = 200
 _PATIENCE = 10
 # Doubles cannot be relied on to close the gap below this share of Σ |coefficients| + n.
 _RESOLUTION = 1e-11
+_RESOLUTION_WITH_A_MATRIX = 1e-9
 
 
 def solve_interior_point(
@@ -58,7 +59,8 @@ def solve_interior_point(
             except (np.linalg.LinAlgError, FloatingPointError):
                 note = "rounding stopped the progress"
     gap = max(upper - lower, 0.0)
-    converged = gap <= max(method.tolerance, _RESOLUTION * (np.abs(objective.coefficients).sum() + model.n))
+    resolution = _RESOLUTION_WITH_A_MATRIX if hierarchy.moment_degree else _RESOLUTION
+    converged = gap <= max(method.tolerance, resolution * (np.abs(objective.coefficients).sum() + model.n))
     return objective.estimate(
         moments,
         dual,

@@ -1,0 +1,55 @@
+"""A lower bound on log Z from one product distribution for each state of a few pinned spins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb
+
+from convexising.core import walsh
+from convexising.core.arrays import Floats, Ints
+from convexising.core.model import IsingModel
+from convexising.proofs.balls import at_least, balls, precision, total
+from convexising.proofs.bounds import Bounds
+from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.witness import floats, integers, require
+
+_MOST_PINNED = 24
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedMixture(Claim):
+    """The products share no state, so log Z ≥ log Σ exp(E f + H). No weights give the mixture more.
+
+    Attributes:
+        pinned: Distinct spins.
+        means: One row for each of their states, in the order of a table. Their own columns are overwritten.
+    """
+
+    kind = "rounding"
+    pinned: Ints
+    means: Floats
+
+    def cost(self, model: IsingModel) -> Cost:
+        count = len(integers("pinned", self.pinned, (None,), 0, model.n - 1))
+        require(count <= _MOST_PINNED, f"at most {_MOST_PINNED} spins can be pinned")
+        work = 10 + 10 * model.n + sum(block.spins.size for block in model.blocks)
+        return Cost(
+            1e-3 + (2e-4 + 5e-7 * work) * 2**count, 200.0 * (work + 2**count) + 24.0 * self.means.size
+        )
+
+    def check(self, model: IsingModel) -> Bounds:
+        self.cost(model)
+        require(len(np.unique(self.pinned)) == len(self.pinned), "a spin is pinned twice")
+        means = floats("means", self.means, (2 ** len(self.pinned), model.n), -1, 1).copy()
+        means[:, self.pinned.astype(np.int64)] = walsh.states(len(self.pinned))
+        with precision(128):
+            blocks = [(spins, balls(coefficients)) for spins, coefficients in model.blocks]
+            values = []
+            for row in means:
+                x = balls(row)
+                halves = np.concatenate([1 + x[row > -1], 1 - x[row < 1]]) / 2
+                energy = sum(total(x[spins].prod(axis=1) * coefficients) for spins, coefficients in blocks)
+                values.append((energy - total(halves * np.log(halves))).lower())
+            top = max(values)
+            value = model.constant + top + sum(((each - top).exp() for each in values), arb(0)).log()
+            return Bounds(log_z=at_least(value), lower_method="rounding")
