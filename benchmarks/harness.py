@@ -1,11 +1,15 @@
 """Timing and reporting. A topic is a module here with `measure(seed)`, which yields `Figure`s."""
 
+import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -17,6 +21,7 @@ class Figure:
     work: str
     seconds: float
     remark: str = ""
+    peak_bytes: int | None = None
 
 
 def timed(work, repeats=1):
@@ -39,6 +44,21 @@ def one_core():
             yield
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def peak_bytes():
+    """The most memory that this process has held. `getrusage` would count its parent's too."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def _with_peak(work, arguments):
+    return work(*arguments), peak_bytes()
+
+
+def in_own_process(work, *arguments):
+    """The result of `work(*arguments)` in a fresh process, and that process's peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, work, arguments).result()
 
 
 def command(*arguments):

@@ -51,7 +51,7 @@ def solve(
     free = model.without_fixed()
     with time_limit(seconds):
         try:
-            estimate = _run(free, relaxation, method).with_fixed_spins(model)
+            estimate = _run(free, relaxation.without_fixed(model), method).with_fixed_spins(model)
         except NotApplicableError as error:
             raise NotApplicableError(f"{error}{_advice(free, relaxation, method)}") from None
         except ConvergenceError as error:
@@ -128,7 +128,7 @@ def _run(model: IsingModel, relaxation: Relaxation, method: Method | None) -> Es
                 raise NotApplicableError(f"side={side!r} is for mean field and Bethe, not {relaxation.name}")
             return relaxation.formulate(model).solve(solver)
         case SheraliAdams(), InteriorPoint():
-            from convexising.methods.interior_point import solve_interior_point
+            from convexising.methods.interior_point.solving import solve_interior_point
 
             return solve_interior_point(model, relaxation, method)
         case TreeReweighted(), InteriorPoint() | MessagePassing():

@@ -78,7 +78,7 @@ def _table_beliefs(factors: TableFactors, cavity: Floats) -> tuple[Floats, Float
 
 
 def table_slopes(factors: TableFactors, cavity: Floats) -> Floats:
-    """Entry (a, i, j) is the derivative of the field that factor a sends to its spin i, in the field from j."""
+    """Entry (a, i, j): the derivative of the field that factor a sends to spin i, in the field from j."""
     count, arity = cavity.shape
     logits, states = _logits(factors, cavity), walsh.states(arity)
     slopes = np.zeros((count, arity, arity))

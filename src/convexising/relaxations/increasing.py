@@ -14,7 +14,7 @@ _Function = Callable[[Floats], Floats]
 
 
 class Increasing(Elementwise):
-    """`function` of each entry. Compared with numbers, it gives the same constraint on its argument."""
+    """An odd `function` of each entry. Compared with numbers, it gives the same constraint on its argument."""
 
     def __init__(self, argument: cp.Expression, function: _Function, inverse: _Function) -> None:
         self._function, self._inverse = function, inverse
@@ -29,6 +29,9 @@ class Increasing(Elementwise):
 
     def __getitem__(self, key: Any) -> "Increasing":
         return Increasing(self.args[0][key], self._function, self._inverse)
+
+    def __neg__(self) -> "Increasing":
+        return Increasing(-self.args[0], self._function, self._inverse)
 
     def __le__(self, other: Any) -> cp.Constraint:
         return self.args[0] <= self._threshold(other)

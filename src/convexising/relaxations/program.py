@@ -94,8 +94,8 @@ class Program(ABC):
         odd = np.flatnonzero(np.bincount(indices, minlength=self.model.n) % 2)
         values = self.model.fixed[odd]
         free = np.searchsorted(self.model.free_spins, odd[values == 0])
-        sign = float(values[values != 0].prod())
-        return sign * (self._free_moment(tuple(free.tolist())) if len(free) else cp.Constant(1.0))
+        moment = self._free_moment(tuple(free.tolist())) if len(free) else cp.Constant(1.0)
+        return moment if values[values != 0].prod() > 0 else -moment
 
     def _free_moment(self, spins: tuple[int, ...]) -> cp.Expression:
         """The moment of these sorted, distinct spin indices of `free_model`."""
@@ -105,7 +105,7 @@ class Program(ABC):
         return self.means[int(self.model.free_spins[spins[0]])]
 
     def _slackness(self) -> float:
-        """Σ dual · slack over the inequalities of the last solve, which is the duality gap that they leave."""
+        """Σ dual · slack over the inequalities of the last solve: the duality gap that they leave."""
         rows = [each for each in self.problem.constraints if isinstance(each, cp.constraints.Inequality)]
         return float(sum(np.abs(each.dual_value * each.expr.value).sum() for each in rows if each.size))
 
@@ -144,8 +144,6 @@ def run_solver(problem: cp.Problem, solver: str, settings: Mapping[str, Any]) ->
             cp.Problem.solve(problem, solver=solver, **chosen)
     except cp.SolverError as error:
         raise ConvergenceError(f"{solver} failed: {error}") from None
-    except cp.DCPError:
-        raise InputError("an added constraint is not convex by CVXPY's rules (DCP)") from None
     if problem.status not in cp.settings.SOLUTION_PRESENT:
         raise ConvergenceError(f"{solver} found no solution: it calls the program {problem.status}")
 
@@ -156,6 +154,8 @@ def _named(constraints: UserConstraints, taken: Mapping[str, Any]) -> dict[str, 
     for name, constraint in constraints.items():
         if not isinstance(constraint, cp.Constraint):
             raise InputError(f"constraint {name} is {constraint!r}, not a CVXPY constraint")
+        if not constraint.is_dcp():
+            raise InputError(f"constraint {name} is not convex by CVXPY's rules (DCP)")
         if name in taken:
             raise InputError(f"the program already has a constraint named {name!r}")
     return dict(constraints)

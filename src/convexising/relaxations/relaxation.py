@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from convexising.core.model import IsingModel
 
@@ -23,6 +23,10 @@ class Relaxation(ABC):
     @abstractmethod
     def unknowns(self, model: IsingModel) -> int:
         """The size of the program, counted without building it."""
+
+    def without_fixed(self, model: IsingModel) -> Self:
+        """The same relaxation of `model.without_fixed()`, for those that name spins."""
+        return self
 
     def __str__(self) -> str:
         """The name, with whatever parameters tell this relaxation from others of its kind."""

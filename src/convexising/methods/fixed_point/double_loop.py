@@ -1,8 +1,8 @@
 """A stationary point of the Bethe objective on any model, by a concave–convex double loop.
 
-The outer loop replaces the convex part, −Σ (factors at i − 1) H(p_i), by its tangent at the anchors. The inner
-loop solves the concave rest by coordinate descent on its dual. That converges, but cold models have nearly
-flat directions in which it crawls, so each round ends by trying to finish with damped Newton steps.
+The outer loop replaces the convex part, −Σ (factors at i − 1) H(p_i), by its tangent at the anchors. The
+inner loop solves the concave rest by coordinate descent on its dual. That converges, but cold models have
+nearly flat directions in which it crawls, so each round ends by trying to finish with damped Newton steps.
 """
 
 from itertools import count
@@ -110,7 +110,7 @@ class _Loop:
 
 
 def _linearise(graph: FactorGraph, cavity: Floats) -> tuple[sp.csr_array, sp.csr_array]:
-    """The derivative R of the received fields in the cavity fields, and (I + R)⁻¹: a block for each factor."""
+    """The derivative R of the received fields in the cavity fields, and (I + R)⁻¹, by factor blocks."""
     pairs, fields = graph.split(cavity)
     pair_slots, table_slots = graph.split(np.arange(len(cavity)))
     pair_blocks = pair_slope(pairs, graph.couplings).T[:, None, :] * (1 - np.eye(2))

@@ -22,7 +22,7 @@ _MOST_LU_OPERATIONS = 3e10
 
 
 def factorises_quickly(n: int, edges: Ints) -> bool:
-    """Whether sparse LU on this graph takes seconds at most, judged by a banded order that it rarely loses to."""
+    """Whether sparse LU on this graph takes seconds at most, judged by a banded order."""
     if not len(edges):
         return False
     adjacency = sp.csr_array((np.ones(len(edges)), edges.T), shape=(n, n))

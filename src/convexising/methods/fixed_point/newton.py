@@ -15,6 +15,8 @@ from convexising.relaxations.relaxation import Relaxation
 
 _MOST_STEPS = 500
 _LINEAR_ACCURACY = 1e-3
+# Towards a triple root, the slowest case, a step covers a third of the way; a mean moves up to twice as far.
+_ERROR_PER_STEP = 6
 _ROUNDING = 16 * np.finfo(float).eps
 # An inexact step must not land on 0, which without fields is a fixed point but maybe not the greatest.
 _LEAST_SHARE_KEPT = 1e-3
@@ -47,10 +49,9 @@ def greatest_fixed_point(
         slopes = fixed_map.slope(fixed_map.argument(z))
         jacobian.set_slopes(slopes)
         step, solved = jacobian.solve(residual, _LINEAR_ACCURACY)
-        # Towards a triple root, which is the slowest case, a step covers a third of the way.
-        errors = 3 * np.maximum(np.abs(step), np.abs(residual))
+        errors = _ERROR_PER_STEP * np.maximum(np.abs(step), np.abs(residual))
         error = float(errors.max())
-        logger.info("Newton step %d moved by %.1e", steps, error / 3)
+        logger.info("Newton step %d moved by %.1e", steps, error / _ERROR_PER_STEP)
         if solved and error <= tolerance:
             return FixedPoint(np.maximum(z + step, 0), steps, True, error)
         unsettled = errors > tolerance
@@ -83,5 +84,7 @@ def newton_estimate(fixed_map: FerromagnetMap, method: Newton, start: Floats | N
         converged=found.converged,
         is_global=found.converged,
         tolerance=max(method.tolerance, found.error),
-        note="" if found.converged else f"step {found.steps} still moved by {found.error / 3:.1e}",
+        note=""
+        if found.converged
+        else f"step {found.steps} still moved by {found.error / _ERROR_PER_STEP:.1e}",
     )

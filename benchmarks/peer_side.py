@@ -1,0 +1,101 @@
+"""Runs in a peer's own interpreter: peer_side.py TASK MODEL.npz OPTIONS. Prints the result as JSON."""
+
+import json
+import sys
+from time import perf_counter
+
+import numpy as np
+
+NOT_INSTALLED = 3
+UP_DOWN = np.array([-1.0, 1.0])
+AGREEMENT = np.array([[1.0, -1.0], [-1.0, 1.0]])
+
+
+def mini_buckets(h, edges, couplings, ibound, passes, steps, natural, lower):
+    import networkx as nx
+    import pygms
+    from pygms.wmb import WMB
+
+    spins = [pygms.Var(i, 2) for i in range(len(h))]
+    factors = [pygms.Factor([spin], np.exp(field * UP_DOWN)) for spin, field in zip(spins, h, strict=True)]
+    for (i, j), coupling in zip(edges, couplings, strict=True):
+        factors.append(pygms.Factor([spins[i], spins[j]], np.exp(coupling * AGREEMENT)))
+    order = list(range(len(h))) if natural else _least_fill_order(nx.Graph(edges.tolist()))
+    order += sorted(set(range(len(h))) - set(order))
+    start = perf_counter()
+    buckets = WMB(
+        pygms.GraphModel(factors), order, iBound=ibound, weights=-1.0 if lower else 1.0, attach=False
+    )
+    buckets.attachFactors()
+    bounds = []
+    for done in range(passes):
+        if done:
+            buckets.msgBackward()
+        bounds.append(float(buckets.msgForward(*steps)))
+    return perf_counter() - start, (max if lower else min)(bounds)
+
+
+def _least_fill_order(graph):
+    from networkx.algorithms.approximation.treewidth import min_fill_in_heuristic
+
+    neighbours, order = {node: set(graph[node]) for node in sorted(graph)}, []
+    while (node := min_fill_in_heuristic(neighbours)) is not None:
+        order.append(node)
+        clique = neighbours.pop(node)
+        for other in clique:
+            neighbours[other] = (neighbours[other] | clique) - {other, node}
+    return order
+
+
+def dwave(h, edges, couplings):
+    import dimod
+    from dwave.samplers import TreeDecompositionSampler
+
+    energy = dimod.BinaryQuadraticModel.from_numpy_vectors(-h, (*edges.T, -couplings), 0.0, "SPIN")
+    start = perf_counter()
+    found = TreeDecompositionSampler().sample(energy, beta=1.0, marginals=False)
+    return perf_counter() - start, float(found.info["log_partition_function"])
+
+
+def inferlo(h, edges, couplings):
+    from inferlo import PairWiseFiniteModel
+    from inferlo.generic.inference import bucket_elimination
+
+    tables = couplings[:, None, None] * AGREEMENT
+    model = PairWiseFiniteModel.create(h[:, None] * UP_DOWN, edges.astype(np.int32), tables)
+    start = perf_counter()
+    log_z = bucket_elimination(model, "not_random")
+    return perf_counter() - start, float(log_z)
+
+
+def pgmax(h, edges, couplings):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    from pgmax import fgraph, fgroup, infer, vgroup
+
+    spins = vgroup.NDVarArray(num_states=2, shape=(len(h),))
+    names = spins[:]
+    graph = fgraph.FactorGraph(variable_groups=spins)
+    pairs = [[names[i], names[j]] for i, j in edges.tolist()]
+    graph.add_factors(
+        fgroup.PairwiseFactorGroup(pairs, log_potential_matrix=couplings[:, None, None] * AGREEMENT)
+    )
+    inferer = infer.build_inferer(graph.bp_state, backend="bp")
+    first, sweeps = inferer.init(evidence_updates={spins: h[:, None] * UP_DOWN}), max(2, 10**6 // len(h))
+    advance = jax.jit(lambda state: inferer.run(state, num_iters=sweeps, damping=0.0, temperature=1.0))
+
+    def once():
+        start = perf_counter()
+        advance(first).ftov_msgs.block_until_ready()
+        return (perf_counter() - start) / sweeps
+
+    return min(once() for _ in range(4))
+
+
+if __name__ == "__main__":
+    task = {each.__name__: each for each in (mini_buckets, dwave, inferlo, pgmax)}[sys.argv[1]]
+    try:
+        print(json.dumps(task(**np.load(sys.argv[2]), **json.loads(sys.argv[3]))))
+    except ModuleNotFoundError:
+        sys.exit(NOT_INSTALLED)

@@ -1,0 +1,54 @@
+"""Timing other packages beside ours. Each function returns None when its peer is not installed.
+
+The peers' pins conflict with ours and with each other's, so they run in their own interpreters, which
+`CONVEXISING_PEERS` lists (separated as in PATH). `peer_side.py` is what runs there.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.peer_side import NOT_INSTALLED
+
+
+def _run(task, model, **options):
+    listed = os.environ.get("CONVEXISING_PEERS", "").split(os.pathsep)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.npz"
+        np.savez(path, h=model.h, edges=model.edges, couplings=model.couplings)
+        for python in filter(None, [*listed, sys.executable]):
+            line = [python, Path(__file__).with_name("peer_side.py"), task, path, json.dumps(options)]
+            done = subprocess.run(
+                line, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+            )
+            if done.returncode == 0:
+                return json.loads(done.stdout.splitlines()[-1])
+            if done.returncode != NOT_INSTALLED:
+                print(f"peer {task} failed: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
+    return None
+
+
+def _log_z(task, model, **options):
+    result = _run(task, model, **options)
+    return result and (result[0], result[1] + model.constant)
+
+
+def mini_bucket_bound(model, ibound, passes, step=1.0, weight_step=5.0, natural=False, lower=False):
+    """pyGMs' weighted mini-buckets: seconds, and its best bound. Its order search is not timed."""
+    options = {"ibound": ibound, "passes": passes, "steps": [step, weight_step]}
+    return _log_z("mini_buckets", model, natural=natural, lower=lower, **options)
+
+
+def exact_log_z(model, peer):
+    """Seconds and log Z from "dwave" (dwave-samplers) or "inferlo" (InferLO, in the model's spin order)."""
+    return _log_z(peer, model)
+
+
+def sweep_seconds(model):
+    """PGMax's time for one sweep of belief propagation in doubles, compiling left out."""
+    return _run("pgmax", model)

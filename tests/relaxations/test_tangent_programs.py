@@ -1,0 +1,134 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from scipy.optimize import minimize
+
+import convexising as ci
+from convexising.graphs.generators import uniform
+from convexising.relaxations.ferromagnet import BetheMap, MeanFieldMap
+from tests.reference import ferromagnets
+
+BOTH = [ci.MeanField(), ci.Bethe()]
+SOLVERS = [name for name in ("ECOS", "SCS", "CLARABEL") if name in cp.installed_solvers()]
+SIGNS = np.array([1, -1, 1, -1, -1, 1, 1, -1, 1])
+GRID = ci.generators.lattice((3, 3), uniform(0.2, 0.6), uniform(0.01, 0.1)).flipped(SIGNS)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("relaxation", BOTH)
+@settings(max_examples=12)
+@given(ferromagnets(max_spins=10))
+@example(ci.IsingModel(np.zeros((0, 0))))
+@example(ci.IsingModel(np.zeros((2, 2)), [0.5, -1000]))
+@example(ci.generators.ring(6, -10.0))
+@example(ci.generators.tree(3, 0.9))
+def test_both_sides_agree_with_sweeps_and_newton(relaxation, solver, model):
+    newton = ci.solve(model, relaxation, ci.Newton())
+    for method in (None, ci.Conic(solver, "post"), ci.Conic(solver, "pre")):
+        estimate = ci.solve(model, relaxation, method)
+        assert estimate.is_global and estimate.kind == newton.kind
+        assert estimate.value == pytest.approx(newton.value, abs=1e-6)
+        np.testing.assert_allclose(estimate.means, newton.means, atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@settings(max_examples=10)
+@given(ferromagnets())
+def test_the_cone_form_is_the_mean_field_objective(solver, model):
+    program, newton = ci.MeanField().formulate(model, "cone"), ci.solve(model, ci.MeanField(), ci.Newton())
+    assert program.solve(solver).value == pytest.approx(newton.value, abs=1e-6)
+    assert program.problem.value == pytest.approx(newton.value, abs=1e-3 * model.n)
+
+
+@pytest.mark.parametrize(
+    ("name", "mean_field", "bethe"),
+    [
+        ("ferro3x3", 8.951752409948, 9.141512378503),
+        ("ferro5x5", 25.781973690727, 26.156896244594),
+        ("corner40_critical", 1220.9343486359, 1297.1107085831),
+        ("corner40_ordered", 1300.4032172852, 1348.0043921644),
+    ],
+)
+def test_reference_optima(data, name, mean_field, bethe):
+    model = ci.read(data / "small" / f"{name}.uai")
+    for relaxation, value in zip(BOTH, (mean_field, bethe), strict=True):
+        for method in (None, ci.MessagePassing(), ci.Newton(), ci.Conic()):
+            assert ci.solve(model, relaxation, method).value == pytest.approx(
+                value, abs=1e-6 if method else 1e-9
+            )
+
+
+def test_s_post_is_convex_in_the_fields_but_not_in_the_messages():
+    strength = np.arctanh(0.9)
+    tree = ci.IsingModel.from_edges(4, [(0, 2), (1, 2), (2, 3)], strength, [strength, strength, 0, 0])
+    bethe = BetheMap(tree, "this test")
+    first, second = np.array([0.9, 0, 0.81, 0, 0, 0]), np.array([0, 0.9, 0.81, 0, 0, 0])
+
+    def slack(messages):
+        return np.tanh(bethe(np.arctanh(messages))) - messages
+
+    assert min(slack(first).min(), slack(second).min()) > -1e-15
+    assert slack((first + second) / 2)[2] == pytest.approx(0.69586 - 0.81, abs=1e-5)
+    assert slack(np.tanh((np.arctanh(first) + np.arctanh(second)) / 2)).min() > -1e-15
+    assert ci.max_sum_of_messages(tree).solve().value == pytest.approx(ci.exact(tree).value)
+
+
+def test_the_sum_over_s_pre_has_no_maximum():
+    far = np.full(GRID.n, 1e6)
+    assert (far >= MeanFieldMap(GRID, "this test")(far)).all()
+
+
+@pytest.mark.parametrize("relaxation", BOTH)
+def test_solving_the_problem_directly_gives_the_true_optimum(relaxation):
+    program, newton = relaxation.formulate(GRID), ci.solve(GRID, relaxation, ci.Newton())
+    with pytest.raises(ci.InputError, match="no solution yet"):
+        program.estimate()
+    unknowns = newton.means if newton.messages is None else np.arctanh(newton.messages)
+    assert program.problem.solve() == pytest.approx(np.abs(unknowns).sum(), abs=1e-6)
+    assert program.estimate().value == pytest.approx(newton.value, abs=1e-8)
+    np.testing.assert_allclose(program.means.value, newton.means, atol=1e-6)
+
+
+@pytest.mark.parametrize("relaxation", BOTH)
+def test_one_set_of_cuts_is_not_called_converged(relaxation):
+    program = relaxation.formulate(GRID)
+    cp.Problem(program.problem.objective, program.problem.constraints).solve()
+    assert not program.estimate().converged and not program.estimate().is_global
+
+
+def test_a_truncated_solver_is_caught():
+    with pytest.raises(ci.ConvergenceError):
+        ci.Bethe().formulate(GRID).solve("SCS", max_iters=3)
+
+
+@pytest.mark.parametrize(
+    ("relaxation", "side"), [(ci.MeanField(), "post"), (ci.MeanField(), "cone"), (ci.Bethe(), "post")]
+)
+def test_constraints_on_means_are_in_the_users_spins(relaxation, side):
+    model = ci.IsingModel.from_edges(10, GRID.edges + 1, GRID.couplings, [1.0, *GRID.h]).condition({0: -1})
+    program = relaxation.formulate(model, side)
+    estimate = program.solve(constraints=[program.means[4] >= -0.15, program.moment([0, 3]) >= -0.2])
+    assert estimate.means[[0, 3, 4]] == pytest.approx([-1, 0.2, -0.15], abs=1e-5)
+    assert estimate.kind == ("estimate" if relaxation == ci.Bethe() else "lower") and not estimate.is_global
+    assert program.duals["user_0"] > 0
+    assert program.solve().value == pytest.approx(ci.solve(model, relaxation).value, abs=1e-6)
+
+
+def test_a_constrained_program_matches_a_general_optimiser():
+    program, mean_field = ci.MeanField().formulate(GRID), MeanFieldMap(GRID, "this test")
+    program.solve(constraints={"budget": cp.sum(cp.multiply(SIGNS, program.means)[:4]) <= 1.2})
+    rows = {"type": "ineq", "fun": lambda x: [*(mean_field(x) - x), 1.2 - x[:4].sum()]}
+    found = minimize(lambda x: -x.sum(), np.zeros(9), constraints=rows, bounds=[(0, 1)] * 9, tol=1e-12)
+    assert program.problem.value == pytest.approx(-found.fun, abs=1e-6)
+    assert program.duals["budget"] > 1
+
+
+def test_impossible_and_malformed_constraints_are_named():
+    program = ci.MeanField().formulate(GRID)
+    with pytest.raises(ci.ConvergenceError, match="infeasible"):
+        program.solve(constraints=[program.means[0] >= 2])
+    with pytest.raises(ci.InputError, match="not convex"):
+        program.solve(constraints=[cp.square(program.means[0]) >= 0.1])
+    with pytest.raises(ci.InputError, match="not installed"):
+        program.solve("nonesuch")
