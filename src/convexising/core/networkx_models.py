@@ -74,8 +74,8 @@ def _find_name(part: str, items: list[tuple[Any, Mapping[Any, Any]]], role: str)
         if not usual or usual[0] not in data:
             for name in (name for name, value in data.items() if _as_number(value) is not None):
                 raise InputError(
-                    f"{part} {key!r} has a number under {name!r}; pass {role}={name!r} if that is its {role}, "
-                    f"or else {role}={usual[0] if usual else None!r}"
+                    f"{part} {key!r} has a number under {name!r}; pass {role}={name!r} if that is its "
+                    f"{role}, or else {role}={usual[0] if usual else None!r}"
                 )
     return usual[0] if usual else None
 

@@ -10,6 +10,7 @@ import numpy as np
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
 from convexising.formats.limits import require_spin_count
+from convexising.formats.text import quoted
 
 NAME = "convexising model"
 VERSION = 1
@@ -61,7 +62,7 @@ def _require_keys(what: str, data: Any, keys: tuple[str, ...], optional: tuple[s
     if not isinstance(data, dict):
         raise InputError(f"{what} must be a JSON object")
     for key in data.keys() - keys:
-        raise InputError(f"{what} has the unknown key {key!r}; its keys are {', '.join(keys)}")
+        raise InputError(f"{what} has the unknown key {quoted(key)}; its keys are {', '.join(keys)}")
     for key in sorted(set(keys) - data.keys() - set(optional)):
         raise InputError(f"{what} lacks the key {key!r}")
 
@@ -102,7 +103,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     data: dict[str, Any] = {}
     for key, value in pairs:
         if key in data:
-            raise ValueError(f"the key {key!r} is given twice")
+            raise ValueError(f"the key {quoted(key)} is given twice")
         data[key] = value
     return data
 
@@ -114,7 +115,7 @@ def read_native(text: str) -> IsingModel:
             raise InputError(f'this is not a model file, which holds "format": "{NAME}"')
         if (version := data.pop("version", None)) != VERSION:
             raise InputError(
-                f"the file has format version {version}, and this release reads version {VERSION}"
+                f"the file has format version {version!s:.20}, and this release reads version {VERSION}"
             )
         return model_from_data(data)
     except InputError:

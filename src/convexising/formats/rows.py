@@ -19,6 +19,6 @@ def formatted_rows(pattern: str, *arrays: np.ndarray) -> Iterator[str]:
 def warn_of_lost_labels(model: IsingModel, numbers: range) -> None:
     if any(str(label) != str(number) for label, number in zip(model.labels, numbers, strict=True)):
         logger.warning(
-            "This format has no labels, so the spins are numbered in order from %d. An .ising file keeps them.",
+            "This format has no labels, so the spins are numbered from %d. An .ising file keeps them.",
             numbers.start,
         )

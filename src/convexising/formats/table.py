@@ -153,7 +153,7 @@ def write_table(model: IsingModel, separator: str) -> Iterator[str]:
     model.require_pairwise("an edge table")
     for spin in np.flatnonzero(model.fixed)[:1]:
         raise InputError(
-            f"an edge table cannot mark spin {model.labels[spin]} as fixed; write a UAI or an .ising file instead"
+            f"an edge table cannot mark spin {model.labels[spin]} as fixed; write a .uai or .ising file"
         )
     names = [as_cell(str(label)) for label in model.labels]
     seen = Labels()

@@ -1,0 +1,68 @@
+"""The command line. Commands import the library only when they run, so that `--help` is quick."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from convexising.cli import certifying, comparing, models, solving
+from convexising.cli.terminal import fail
+from convexising.core.errors import ConvexisingError, InputError
+
+app = typer.Typer(
+    name="convexising",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    comparing.compare,
+    solving.solve,
+    solving.exact,
+    solving.cross_check,
+    certifying.certify,
+    certifying.check,
+    models.info,
+    models.convert,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"convexising {version('convexising')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Bounds on log Z of Ising models by convex optimisation, with proved intervals.
+
+    Start with `convexising compare`, which runs a built-in example.
+
+    Exit status: 0 done, 1 a solve or a check failed, 2 bad input or usage.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command, and exit with its status."""
+    words = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(comparing.spread_numbers(words) if words[:1] == ["compare"] else words, prog_name="convexising")
+    except InputError as error:
+        fail(str(error), 2)
+    except ConvexisingError as error:
+        fail(str(error), 1)
+    except MemoryError:
+        fail("the machine ran out of memory", 1)

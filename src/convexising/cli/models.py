@@ -1,0 +1,58 @@
+"""`info` and `convert`."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+import convexising as ci
+from convexising.cli import options as o
+from convexising.cli.terminal import progress, show, show_json
+from convexising.core.errors import InputError
+
+
+def info(
+    file: o.File,
+    beta: o.Beta = None,
+    evidence: o.Evidence = None,
+    format: o.Format = None,
+    as_json: o.Json = False,
+) -> None:
+    """Describe a model, and say what suits it."""
+    from convexising.formats.io import FORMATS
+
+    with progress():
+        source = o.load(file, evidence, format, beta)
+        description = ci.describe(source.model)
+    read_as = f"read as {source.format}: {FORMATS[source.format].convention}"
+    description = replace(description, convention=f"{description.convention}; {read_as}")
+    show_json(description.to_dict() | {"format": source.format}) if as_json else show(str(description))
+
+
+def convert(
+    file: o.File,
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The file to write, or - for standard output.")],
+    to: Annotated[str | None, o.option("NAME", "The format to write; by default from the ending.")] = None,
+    beta: o.Beta = None,
+    evidence: o.Evidence = None,
+    format: o.Format = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a model in another format, keeping log Z."""
+    from convexising.formats.io import model_format
+    from convexising.formats.text import naming
+
+    if out == "-" and as_json:
+        raise InputError("--json does not go with a model on standard output; --to ising writes JSON")
+    if out != "-":
+        o.require_writable(out, [file, evidence])
+    with naming(f"{out} (--to)"):
+        target = model_format(out, to)
+    with progress():
+        model = o.load(file, evidence, format, beta).model
+        if out != "-":
+            ci.write(model, out, format=target)
+    if out == "-":
+        ci.write(model, out, format=target)
+    elif as_json:
+        show_json({"path": out, "format": target, "spins": model.n, "edges": model.m})

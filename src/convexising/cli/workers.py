@@ -1,0 +1,74 @@
+"""The executor that `--jobs` or `--scheduler` asks for."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from convexising.core.errors import InputError, require_count
+
+_SECONDS_TO_CONNECT = 10
+
+
+@contextmanager
+def executor_for(jobs: int | None, scheduler: str | None) -> Iterator[Any]:
+    if jobs is not None:
+        require_count("--jobs", jobs, 1)
+        if scheduler is not None:
+            raise InputError("give --jobs or --scheduler, not both")
+    if scheduler is not None:
+        with _client(scheduler) as client:
+            yield client
+    elif jobs is None or jobs == 1:
+        yield None
+    else:
+        with _pool(jobs) as pool:
+            yield pool
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'convexising[dask]'") from None
+    if not address.strip():
+        raise InputError("--scheduler needs an address, such as tcp://127.0.0.1:8786")
+    try:
+        return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+
+@contextmanager
+def _pool(jobs: int) -> Iterator[Any]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    others = set(multiprocessing.active_children())
+    # A forked child would inherit locks that our threads hold.
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        yield pool
+    finally:
+        # Whatever still runs is no longer wanted, as after Ctrl-C.
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        pool.shutdown()
+
+
+def _start_worker() -> None:
+    """Leave Ctrl-C to the parent, take one BLAS thread, and never outlive the parent."""
+    import multiprocessing
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+    def exit_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()

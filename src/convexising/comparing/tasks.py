@@ -1,0 +1,193 @@
+"""The units of work in a comparison. They may run in another process, so they take and give plain values."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cache, partial
+from hashlib import sha256
+from typing import NamedTuple
+
+from convexising.comparing.rows import Reference, Row, short_name
+from convexising.core.arrays import Floats
+from convexising.core.errors import ConvergenceError, ConvexisingError, NotApplicableError, TooLargeError
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.core.progress import time_limit
+from convexising.graphs.flips import ferromagnetic_signs
+from convexising.methods.choices import Method
+from convexising.relaxations.relaxation import Relaxation
+from convexising.relaxations.sherali_adams import SheraliAdams
+from convexising.solving import exact, solve
+
+ROUNDINGS = ("mixture", "product")
+
+
+class Entry(NamedTuple):
+    """What to solve, how, and whether to add a row for each rounding of the result."""
+
+    relaxation: Relaxation
+    method: Method | None = None
+    rounded: bool = False
+
+
+class Outcome(NamedTuple):
+    row: Row
+    means: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model at one β, with the settings that its rows share."""
+
+    name: str
+    model: IsingModel
+    digest: str
+    beta: float
+    seconds: float | None
+    proved: bool
+
+    def scaled(self) -> IsingModel:
+        return self.model if self.beta == 1 else self.model.scaled(self.beta)
+
+    def blank_rows(self, entry: Entry) -> list[Row]:
+        """The rows that this entry will fill."""
+        relaxation, method, rounded = entry
+        name, label = str(relaxation), short_name(str(relaxation))
+        names = {name: label if method is None else f"{label}, {_method_label(method)}"}
+        for form in ROUNDINGS if rounded else ():
+            names[f"{name} rounded to a {form}"] = f"{form} of {label.partition(' ')[2]}"
+        settings = (self.name, self.digest, self.beta, self.seconds, self.proved, relaxation, method)
+        return [
+            Row(
+                model=self.name,
+                beta=self.beta,
+                relaxation=name,
+                method=None if method is None else method.name,
+                level=_level(relaxation),
+                label=label,
+                key=f"k{sha256(repr((settings, name)).encode()).hexdigest()[:20]}",
+            )
+            for name, label in names.items()
+        ]
+
+
+def _method_label(method: Method) -> str:
+    """The method's name, with the settings that differ from its defaults."""
+    defaults = vars(type(method)())
+    changed = [
+        f"{name}={'given' if isinstance(value, tuple) else value}"
+        for name, value in vars(method).items()
+        if value != defaults[name]
+    ]
+    return " ".join([method.name, *changed])
+
+
+def _level(relaxation: Relaxation) -> int | None:
+    if not isinstance(relaxation, SheraliAdams):
+        return None
+    return relaxation.level if relaxation.width is None else relaxation.width + 1
+
+
+def find_reference(case: Case) -> Reference:
+    """Exact log Z, with the means if they fit, or else the interval that can be proved in the time."""
+    model = case.scaled()
+    _warm_up(None, None, True)
+    with suppress(ConvergenceError), time_limit(case.seconds):
+        for means in (True, False):
+            with suppress(TooLargeError):
+                result = exact(model, means=means)
+                return Reference(float(result.value), means=result.means)
+    from convexising.certifying.entry import certify
+
+    interval = certify(model, seconds=case.seconds).bounds.log_z
+    return Reference(lower=_outward(interval.lower, -math.inf), upper=_outward(interval.upper, math.inf))
+
+
+def run_entry(case: Case, entry: Entry) -> list[Outcome]:
+    """Fill the entry's rows. An error becomes a row's status."""
+    model, (relaxation, method, _) = case.scaled(), entry
+    first, *roundings = case.blank_rows(entry)
+    _warm_up(type(relaxation), method and type(method), ferromagnetic_signs(model) is not None)
+    row, estimate = _attempt(first, case.seconds, lambda: solve(model, relaxation, method))
+    with suppress(ConvexisingError):
+        row = replace(
+            row, unknowns=int(relaxation.unknowns(model.without_fixed() if first.level is None else model))
+        )
+    if case.proved and estimate is not None:
+        row = _with_proof(row, model, relaxation, case.seconds)
+    outcomes = [Outcome(row, estimate and estimate.means)]
+    for form, blank in zip(ROUNDINGS, roundings, strict=False):
+        rounded, result = _attempt(blank, case.seconds, partial(_round, form, estimate))
+        outcomes.append(Outcome(rounded, result and result.means))
+    return outcomes
+
+
+def _round(form: str, estimate: Estimate | None) -> Estimate:
+    from convexising.methods.rounding import round_to_mixture, round_to_product
+
+    if estimate is None:
+        raise NotApplicableError("the solve gave nothing to round")
+    return round_to_mixture(estimate) if form == "mixture" else round_to_product(estimate)
+
+
+def _attempt(row: Row, seconds: float | None, work: Callable[[], Estimate]) -> tuple[Row, Estimate | None]:
+    start, estimate = time.monotonic(), None
+    try:
+        with time_limit(seconds):
+            estimate = work()
+        if not estimate.converged:
+            row = replace(row, status="not converged", note=estimate.note)
+    except ConvergenceError as error:
+        estimate, is_late = error.estimate, time.monotonic() - start >= (seconds or math.inf)
+        row = replace(row, status="out of time" if is_late else "not converged", note=str(error))
+    except Exception as error:
+        row = failed(row, error)
+    row = replace(row, seconds=time.monotonic() - start)
+    if estimate is None or not math.isfinite(estimate.value):
+        return row, None
+    return replace(
+        row,
+        method=estimate.method,
+        value=float(estimate.value),
+        kind=estimate.kind,
+        is_global=bool(estimate.is_global),
+        iterations=int(estimate.iterations),
+    ), estimate
+
+
+def failed(row: Row, error: BaseException) -> Row:
+    status = {NotApplicableError: "not applicable", TooLargeError: "too large"}.get(type(error), "failed")
+    cause = str(error) if isinstance(error, ConvexisingError) else f"{type(error).__name__}: {error}"
+    return replace(row, status=status, note=cause)
+
+
+def _with_proof(row: Row, model: IsingModel, relaxation: Relaxation, seconds: float | None) -> Row:
+    from convexising.certifying.entry import certify
+
+    try:
+        bounds = certify(model, relaxation, seconds=seconds).bounds
+    except ConvexisingError as error:
+        return replace(row, note="; ".join(filter(None, [row.note, f"nothing proved: {error}"])))
+    return replace(
+        row,
+        proved_lower=_outward(bounds.log_z.lower, -math.inf),
+        proved_upper=_outward(bounds.log_z.upper, math.inf),
+        optimum_lower=_outward(bounds.optimum.lower, -math.inf),
+        optimum_upper=_outward(bounds.optimum.upper, math.inf),
+    )
+
+
+def _outward(end: Decimal, direction: float) -> float | None:
+    """A double beyond the end, far enough that its shortest decimal form is beyond it too."""
+    return math.nextafter(float(end), direction) if end.is_finite() else None
+
+
+@cache
+def _warm_up(relaxation: type[Relaxation] | None, method: type[Method] | None, is_ferromagnet: bool) -> None:
+    """Solve a triangle, so that imports and compiling count against no row's time."""
+    triangle = IsingModel.from_edges(3, [(0, 1), (1, 2), (0, 2)], 0.3 if is_ferromagnet else -0.3, 0.1)
+    with suppress(Exception):
+        exact(triangle) if relaxation is None else solve(triangle, relaxation(), method and method())

@@ -1,0 +1,147 @@
+"""A model's size and structure, and what suits it."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from convexising.core.arrays import Floats
+from convexising.core.errors import NotApplicableError
+from convexising.core.model import IsingModel, require_model
+from convexising.graphs.flips import attractive_signs, ferromagnetic_signs, require_ferromagnetic
+from convexising.graphs.structure import components
+from convexising.solving import RELAXATIONS, methods_for
+
+_WIDEST_SOUGHT = 100
+# Elimination handles about this many table entries in a second, and holds a table of 2^width doubles.
+_ENTRIES_A_SECOND = 2e8
+_WIDEST_EXACT = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """Facts about a model. All but `spins` and `fixed_spins` are about its free spins.
+
+    Attributes:
+        degree: The degree of f.
+        most_neighbours: The greatest number of spins that share a term with one spin.
+        treewidth_at_most: The width of an elimination order, or a trivial bound if the model is very wide.
+        attractive: Whether flipping some spins makes all couplings positive.
+        ferromagnetic: Whether flipping some spins makes all couplings and fields positive.
+        obstacle: Why the model is not ferromagnetic.
+        methods: The methods that apply to each relaxation.
+    """
+
+    spins: int
+    fixed_spins: int
+    edges: int
+    higher_terms: int
+    degree: int
+    most_neighbours: int
+    components: int
+    treewidth_at_most: int
+    constant: float
+    coupling_range: tuple[float, float]
+    field_range: tuple[float, float]
+    attractive: bool
+    ferromagnetic: bool
+    obstacle: str
+    convention: str
+    methods: dict[str, list[str]]
+    advice: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain data, for JSON."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        kind = "attractive, not ferromagnetic" if self.attractive else "not attractive"
+        lines = {
+            "spins": f"{self.spins:,}" + f", {self.fixed_spins:,} of them fixed" * bool(self.fixed_spins),
+            "edges": f"{self.edges:,}"
+            + f", and {self.higher_terms:,} higher terms" * bool(self.higher_terms),
+            "degree": f"{self.degree} as a polynomial; a spin has up to {self.most_neighbours:,} neighbours",
+            "components": f"{self.components:,}",
+            "treewidth": f"at most {self.treewidth_at_most:,}",
+            "couplings": "{:.6g} to {:.6g}".format(*self.coupling_range),
+            "fields": "{:.6g} to {:.6g}".format(*self.field_range),
+            "constant": f"{self.constant:.6g}",
+            "class": "ferromagnetic, up to spin flips" if self.ferromagnetic else f"{kind}: {self.obstacle}",
+            "convention": self.convention,
+        }
+        methods = {name: ", ".join(each) or "does not apply" for name, each in self.methods.items()}
+        parts = ["\n".join(_line(*each) for each in part.items()) for part in (lines, methods)]
+        return "\n\n".join([*parts, "\n".join(self.advice)])
+
+
+def _line(name: str, text: str) -> str:
+    return textwrap.fill(
+        text, 80, initial_indent=f"{name:<17}", subsequent_indent=" " * 17, break_on_hyphens=False
+    )
+
+
+def describe(model: IsingModel) -> Description:
+    """The model's size and structure, and the relaxations and methods that suit it."""
+    from convexising.graphs.orders import Graph, find_order
+
+    require_model(model)
+    free = model.without_fixed()
+    order = find_order(free, _WIDEST_SOUGHT, effort=0)
+    is_attractive, is_ferromagnetic = (
+        attractive_signs(free) is not None,
+        ferromagnetic_signs(free) is not None,
+    )
+    count, membership = components(free)
+    width = int(np.bincount(membership).max()) - 1 if order is None else order.width
+    return Description(
+        spins=model.n,
+        fixed_spins=model.n - free.n,
+        edges=free.m,
+        higher_terms=sum(len(block.spins) for block in free.higher_terms),
+        degree=free.degree,
+        most_neighbours=int(np.diff(Graph.of_model(free).starts).max(initial=0)),
+        components=int(count),
+        treewidth_at_most=int(width),
+        constant=free.constant,
+        coupling_range=_range(free.couplings),
+        field_range=_range(free.h),
+        attractive=is_attractive,
+        ferromagnetic=is_ferromagnetic,
+        obstacle=_obstacle(free),
+        convention="weight exp(constant + Σ h_i s_i + Σ_edges J_ij s_i s_j), s = ±1",
+        methods={
+            name: [each.name for each in methods_for(free, kind())] for name, kind in RELAXATIONS.items()
+        },
+        advice=[
+            _advice_on_log_z(width, np.inf if order is None else order.entries),
+            _advice_on_bethe(is_attractive, is_ferromagnetic),
+        ],
+    )
+
+
+def _range(values: Floats) -> tuple[float, float]:
+    return (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+
+
+def _obstacle(model: IsingModel) -> str:
+    try:
+        require_ferromagnetic(model, "")
+    except NotApplicableError as error:
+        return str(error).partition(", but ")[2]
+    return ""
+
+
+def _advice_on_log_z(width: int, entries: float) -> str:
+    if width > _WIDEST_EXACT:
+        return "The model looks too wide for `exact`; `certify` proves an interval on log Z."
+    seconds = entries / _ENTRIES_A_SECOND
+    return f"`exact` gives log Z in {'under a second' if seconds < 1 else f'roughly {seconds:.0f} s'}."
+
+
+def _advice_on_bethe(is_attractive: bool, is_ferromagnetic: bool) -> str:
+    if is_ferromagnetic:
+        return "Mean field and Bethe can be solved globally, and both are lower bounds."
+    if is_attractive:
+        return "Mean field and Bethe are lower bounds; min-cut solves mean field globally."
+    return "Mean field is a lower bound and Bethe an estimate, each at a local optimum."
