@@ -23,9 +23,10 @@ from convexising.proofs.elimination.tables import UNIT
 from convexising.proofs.witness import permutation, require
 
 _BATCH = 1 << 23  # entries between returns to Python, which let Ctrl-C through
-_SECONDS_PER_ENTRY = 4e-9
+_SECONDS_PER_ENTRY = 4.5e-9
 _SECONDS_PER_PIECE_ENTRY = 1e-10
 _SECONDS_PER_PIECE = 1e-6
+_NO_FIELDS = np.empty(0)
 
 
 def polynomial(blocks: Iterable[Terms], order: Ints) -> Polynomial:
@@ -60,10 +61,11 @@ def new_state(starts: Ints, scopes: Ints, weights: Floats, width: int, store: in
         sizes=np.empty(slots),
         store=np.empty(store),
         free=np.full(width + 1, -1),
-        counts=np.zeros(2, dtype=np.int64),
-        work=np.empty((WORK_TABLES, 2 << width)),
+        counts=np.zeros(3, dtype=np.int64),
+        work=np.empty((WORK_TABLES, 1 << width)),
         constants=np.zeros(n),
         errors=np.zeros(n),
+        fields=_NO_FIELDS,
     )
 
 
@@ -114,7 +116,7 @@ class Schedule:
         seconds = entries @ (_SECONDS_PER_ENTRY + _SECONDS_PER_PIECE_ENTRY * pieces)
         seconds += 5e-4 + _SECONDS_PER_PIECE * (len(self.order) + len(self.scopes))
         doubles = (
-            self._store + 2 * WORK_TABLES * entries.max(initial=1) + 8 * len(self.scopes) + 16 * len(entries)
+            self._store + WORK_TABLES * entries.max(initial=1) + 8 * len(self.scopes) + 16 * len(entries)
         )
         return Cost(passes * float(seconds), min(passes, cores()) * 8.0 * float(doubles))
 
@@ -137,10 +139,24 @@ class Schedule:
         """Bounds from above the logarithm of the sums (Σ F^(1/w))^w, for weights by step in (0, 1]."""
         return Interval(upper=self._pass(polynomial(blocks, self.order), weights, True)[0].upper)
 
-    def _pass(self, terms: Polynomial, weights: Floats, upper: bool) -> tuple[Interval, bool]:
+    def fields(self, terms: Polynomial) -> tuple[Interval, Floats]:
+        """Each step's field F, end to end, and an interval that holds f(s) − log q(s) at every state.
+
+        Here q(s) = Π exp(s_t F_t) / 2cosh F_t, and the scopes must be exact.
+        """
+        fields = np.empty(int((1 << self.widths).sum()))
+        value, dropped = self._pass(terms, np.ones(len(self.order)), True, fields)
+        require(not dropped, "its scopes leave out a spin")
+        return value, fields
+
+    def _pass(
+        self, terms: Polynomial, weights: Floats, upper: bool, fields: Floats = _NO_FIELDS
+    ) -> tuple[Interval, bool]:
         """The value of one pass with its rounding error, and whether it pruned anything."""
         width = int(self.widths.max(initial=0))
-        state = new_state(self.starts, self.scopes, np.array(weights), width, self._store)
+        state = new_state(self.starts, self.scopes, np.array(weights), width, self._store)._replace(
+            fields=fields
+        )
         cuts = np.flatnonzero(np.diff(np.cumsum((1 << self.widths) + 256) // _BATCH)) + 1
         for first, end in pairwise([0, *cuts.tolist(), len(self.order)]):
             eliminate_range(terms, state, first, end, upper)

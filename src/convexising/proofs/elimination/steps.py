@@ -45,10 +45,11 @@ class State(NamedTuple):
     sizes: Floats  # by slot, its greatest absolute entry
     store: Floats
     free: Ints  # by number of spins, a list of pieces whose room can be reused
-    counts: Ints  # entries of `store` in use, and how often something was pruned
+    counts: Ints  # entries of `store` in use, how often something was pruned, and entries of `fields` in use
     work: Floats
     constants: Floats  # by step, what it adds to log Z
     errors: Floats  # by step, a bound on what its rounding changes
+    fields: Floats  # unless it is empty, receives each step's field, end to end
 
 
 @kernel
@@ -65,6 +66,9 @@ def eliminate(terms: Polynomial, state: State, step: int, upper: bool) -> None:
         bits, following = state.ends[piece] - piece - 1, state.following[piece]
         state.following[piece], state.free[bits] = state.free[bits], piece
         piece = following
+    if len(state.fields):
+        spread(state.fields[state.counts[2] :], len(scope), high, (1 << len(scope)) - 1, _COPY)
+        state.counts[2] += 1 << len(scope)
     for i in range(1 << len(scope)):
         low[i] = max(high[i], -low[i]) if upper else max(max(low[i], -high[i]), 0.0)
     _log_2cosh(low[: 1 << len(scope)], state.weights[step], high)
@@ -104,14 +108,14 @@ def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float
 
 @kernel
 def _add_pieces(state: State, step: int, scope: Ints) -> None:
-    """Add pieces to each other while their spins fit one table, so that they may cancel before pruning."""
+    """Add pieces to each other while their spins fit one table: it is quicker, and they may cancel."""
     group, spare, spins = state.work[2], state.work[3], scope[:0]
     group[0] = 0.0
     piece = state.first[step]
     while piece >= 0:
         own = state.scopes[piece + 1 : state.ends[piece]]
         joined = _union(spins, own)
-        if 1 << len(joined) > len(group) or len(joined) > 2 * len(scope) + 1:
+        if len(joined) > max(len(scope), len(spins), len(own)):
             _add_envelopes(state, scope, group, spins)
             group[0], spins, joined = 0.0, scope[:0], own
         if len(joined) > len(spins):

@@ -1,0 +1,107 @@
+"""The means of a polynomial's terms, by a backward pass over the checker's elimination."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from convexising.core.arrays import Floats, Ints
+from convexising.core.compiled import kernel
+from convexising.core.terms import Terms
+from convexising.proofs.bounds import Interval
+from convexising.proofs.claim import Cost
+from convexising.proofs.elimination.enclosure import Schedule, polynomial
+from convexising.proofs.elimination.steps import Polynomial
+from convexising.proofs.elimination.tables import UNIT, decay, evaluate, mask_of
+
+# What one step's conditional probabilities, products and sums can add to the total error of a table.
+_STEP_ERROR = 4096 * UNIT
+_SECONDS_PER_ENTRY = 8e-9
+
+
+def term_means(schedule: Schedule, blocks: Sequence[Terms]) -> tuple[Interval, Floats, float]:
+    """For the q of `Schedule.fields`: its interval, each term's product's mean, and their greatest error."""
+    terms = polynomial(blocks, schedule.order)
+    value, fields = schedule.fields(terms)
+    n, widths = len(schedule.order), schedule.widths
+    # A step's parent is the first of its scope, and exact scopes lie within the parent and its scope.
+    parents = np.full(n, n)
+    parents[widths > 0] = schedule.scopes[schedule.starts[:-1][widths > 0]]
+    children = np.argsort(parents, kind="stable")
+    child_starts = np.searchsorted(parents[children], np.arange(n + 1))
+    offsets = np.cumsum(1 << widths) - (1 << widths)
+    work, means = np.empty((2, 2 << widths.max(initial=0))), np.empty(len(terms.coefficients))
+    tables = fields, np.empty(len(fields)), offsets
+    _backward(terms, schedule.starts, schedule.scopes, child_starts, children, *tables, *work, means)
+    numbered = np.split(np.arange(len(means)), np.cumsum([len(block.spins) for block in blocks])[:-1])
+    places = polynomial(map(Terms, (block.spins for block in blocks), numbered), schedule.order).coefficients
+    return value, np.clip(means[np.argsort(places)], -1, 1), _STEP_ERROR * n
+
+
+def term_means_cost(schedule: Schedule) -> Cost:
+    forward, sizes = schedule.cost(), np.ldexp(1.0, schedule.widths)
+    seconds = 2 * len(sizes) * 1e-6 + _SECONDS_PER_ENTRY * sizes.sum()
+    return Cost(forward.seconds + seconds, forward.memory + 16 * sizes.sum() + 32 * sizes.max(initial=0))
+
+
+@kernel
+def _backward(
+    terms: Polynomial,
+    starts: Ints,
+    scopes: Ints,
+    child_starts: Ints,
+    children: Ints,
+    fields: Floats,
+    chances: Floats,
+    offsets: Ints,
+    joint: Floats,
+    spare: Floats,
+    means: Floats,
+) -> None:
+    """Each step extends the distribution of its scope by its own spin, and hands marginals to its children."""
+    spins, used_spins = np.empty(64, np.int64), np.empty(64, np.int64)
+    for step in range(len(offsets) - 1, -1, -1):
+        width = starts[step + 1] - starts[step]
+        field, chance = fields[offsets[step] :], chances[offsets[step] :]
+        if width == 0:
+            chance[0] = 1.0
+        for i in range(1 << width):
+            spare[i] = decay(2 * abs(field[i]))
+        for i in range(1 << width):
+            likely = chance[i] / (1 + spare[i])
+            joint[2 * i] = likely * (1.0 if field[i] > 0 else spare[i])
+            joint[2 * i + 1] = likely * (spare[i] if field[i] > 0 else 1.0)
+        spins[0] = step
+        for bit in range(width):
+            spins[bit + 1] = scopes[starts[step] + bit]
+        own = spins[: width + 1]
+        for child in children[child_starts[step] : child_starts[step + 1]]:
+            scope, target = scopes[starts[child] : starts[child + 1]], chances[offsets[child] :]
+            marginal = _marginal(joint, width + 1, mask_of(scope, own), spare)
+            for i in range(1 << len(scope)):
+                target[i] = marginal[i]
+        used, count = 1, 0
+        for term in range(terms.starts[step], terms.starts[step + 1]):
+            used |= mask_of(terms.members[terms.bounds[term] : terms.bounds[term + 1]], own)
+        for bit in range(width + 1):
+            used_spins[count] = own[bit]
+            count += used >> bit & 1
+        marginal = _marginal(joint, width + 1, used, spare)
+        evaluate(marginal, count)
+        for term in range(terms.starts[step], terms.starts[step + 1]):
+            members = terms.members[terms.bounds[term] : terms.bounds[term + 1]]
+            means[term] = marginal[mask_of(members, used_spins[:count])]
+
+
+@kernel
+def _marginal(table: Floats, bits: int, mask: int, spare: Floats) -> Floats:
+    """Sum out the spins outside the mask, one at a time, into `spare`. Returns the array that holds it."""
+    size = 1 << bits
+    for bit in range(bits - 1, -1, -1):
+        if not mask >> bit & 1:
+            size, run = size >> 1, np.uint64(1 << bit)
+            for block in range(0, size, 1 << bit):
+                target, source = np.uint64(block), np.uint64(2 * block)
+                for i in range(run):
+                    spare[target + i] = table[source + i] + table[source + run + i]
+            table = spare
+    return table
