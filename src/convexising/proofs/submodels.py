@@ -10,8 +10,7 @@ from convexising.core.model import IsingModel
 from convexising.core.terms import Terms, keep_spins
 from convexising.core.walsh import states
 from convexising.proofs.claim import Cost
-
-_UNIT = 2.0**-53
+from convexising.proofs.elimination.tables import UNIT
 
 
 def clamped(model: IsingModel, spins: Ints, values: Ints) -> tuple[IsingModel, float]:
@@ -27,7 +26,7 @@ def clamped(model: IsingModel, spins: Ints, values: Ints) -> tuple[IsingModel, f
         blocks += keep_spins(signed, kept)
     # Each new coefficient is an old one plus at most `touched` others, and each old one is used once.
     size = math.fsum([abs(model.constant), *(np.abs(block.coefficients).sum() for block in model.blocks)])
-    error = 2 * _UNIT * touched * size
+    error = 2 * UNIT * touched * size
     return IsingModel.from_terms(model.n - len(spins), blocks, constant=model.constant), error
 
 

@@ -1,0 +1,69 @@
+"""Mean field from several starts: the lower bound that is in reach at any size and any degree."""
+
+import numpy as np
+
+from convexising.core.arrays import Floats
+from convexising.core.model import IsingModel
+from convexising.core.progress import out_of_time, time_limit
+from convexising.graphs.flips import attractive_signs
+from convexising.methods.fixed_point.mean_field_sweeper import ascend
+from convexising.methods.prover import Prover
+from convexising.proofs import products
+from convexising.proofs.claims.product_mixture import ProductMixture
+from convexising.relaxations.mean_field import mean_field_value
+
+_COOLING = (0.25, 0.35, 0.5, 0.7)
+_SWEEPS = 30
+_MOST_STARTS = 12
+
+
+class MeanFieldSearch:
+    """Coordinate ascent from the fields, from both ends if the model is attractive, then by annealing."""
+
+    def __init__(self, model: IsingModel, rng: np.random.Generator) -> None:
+        self._model, self._rng = model, rng
+        self._starts = 0
+        self._value = -np.inf
+        self.means = np.tanh(model.h)
+
+    def run(self, seconds: float) -> bool:
+        """Whether better means were found. The first start is always made."""
+        before = self._value
+        with time_limit(seconds):
+            while self._starts < _MOST_STARTS and not (self._starts and out_of_time()):
+                means = ascend(self._model, self._start(), 1e-4, 10 * _SWEEPS)
+                if (value := mean_field_value(self._model, means)) > self._value:
+                    self._value, self.means = value, means
+                self._starts += 1
+        return self._value > before
+
+    def _start(self) -> Floats:
+        model = self._model
+        means = self._rng.uniform(-0.1, 0.1, model.n)
+        if self._starts == 0:
+            return 0.9 * np.tanh(model.h) + means
+        if self._starts <= 2 and (signs := attractive_signs(model)) is not None:
+            return signs * (-1.0) ** self._starts
+        # Mean field orders when the typical field from a spin's neighbours reaches about a half.
+        typical = np.sqrt(2 * sum(b.coefficients @ b.coefficients for b in model.blocks[1:]) / model.n)
+        for beta in _COOLING:
+            if not out_of_time():
+                means = ascend(model.scaled(beta / max(typical / 2, 1) ** (1 - beta)), means, 1e-3, _SWEEPS)
+                means = 0.99 * means + self._rng.uniform(-0.01, 0.01, model.n)
+        return means
+
+
+class MeanFieldProver(Prover):
+    sides = ("lower",)
+
+    def __init__(self, model: IsingModel, memory: float, seed: int = 0) -> None:
+        super().__init__(model, memory)
+        self._search = MeanFieldSearch(model, np.random.default_rng(seed))
+
+    def improve(self, seconds: float) -> ProductMixture | None:
+        cost = ProductMixture((), np.empty((1, 0))).cost(self.model)
+        if seconds < 4 * cost.seconds or cost.memory > self.memory:
+            return None
+        if not self._search.run((seconds - cost.seconds) / 2):
+            return None
+        return ProductMixture((), products.nearest_levels(self._search.means)[None])

@@ -1,0 +1,99 @@
+"""Structured mean field: a distribution under which blocks of spins are independent and each is narrow."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from convexising.core.arrays import Floats, Ints, unique_rows
+from convexising.core.model import IsingModel
+from convexising.core.terms import Terms, keep_spins
+from convexising.proofs.balls import around
+from convexising.proofs.bounds import Bounds, Interval
+from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.elimination.enclosure import Schedule
+from convexising.proofs.elimination.tables import UNIT
+from convexising.proofs.moments import term_means, term_means_cost
+from convexising.proofs.witness import floats, integers, permutation
+
+
+class Fragments(NamedTuple):
+    """A model's terms cut at the borders of blocks. Each term is its coefficient times some fragments.
+
+    Attributes:
+        spins: For each degree from 1 up that occurs, the distinct fragments. The first n are the spins.
+        factors: Row t lists the fragments of term t.
+    """
+
+    spins: list[Ints]
+    factors: sp.csr_array
+    coefficients: Floats
+
+    @classmethod
+    def of(cls, model: IsingModel, blocks: Ints) -> Self:
+        cut = {1: [Terms(np.arange(model.n)[:, None], np.arange(model.n))]}
+        count = model.n
+        for spins, _ in model.blocks[1:]:
+            labels = blocks[spins]
+            for column in range(spins.shape[1]):
+                together = labels == labels[:, column, None]
+                rows = np.flatnonzero(together.argmax(axis=1) == column)
+                # In place of a coefficient, a fragment carries the number of its term.
+                for part in keep_spins(Terms(spins[rows], count + rows), together[rows]):
+                    cut.setdefault(part.degree, []).append(part)
+            count += len(spins)
+        distinct, terms, numbers = [], [], []
+        for _, parts in sorted(cut.items()):
+            rows, position = unique_rows(np.concatenate([part.spins for part in parts]))
+            numbers.append(position + sum(map(len, distinct)))
+            terms += [part.coefficients for part in parts]
+            distinct.append(rows)
+        places = np.concatenate(terms), np.concatenate(numbers)
+        factors = sp.csr_array((np.ones(len(places[0])), places), shape=(count, sum(map(len, distinct))))
+        return cls(distinct, factors, np.concatenate([model.h, *(b.coefficients for b in model.blocks[1:])]))
+
+
+def row_products(factors: sp.csr_array, values: Floats) -> Floats:
+    """For each row, of which none is empty, the product of the values that it lists."""
+    return np.multiply.reduceat(values[factors.indices], factors.indptr[:-1]) if factors.nnz else values
+
+
+@dataclass(frozen=True, eq=False)
+class IndependentBlocks(Claim):
+    """log Z ≥ log Z₀ + E₀(f − f₀), for a polynomial f₀ in the fragments, which never joins two blocks.
+
+    Attributes:
+        blocks: The block of each spin.
+        order: An order in which to eliminate f₀.
+        weights: The coefficient in f₀ of each of the `Fragments`.
+    """
+
+    kind = "independent-blocks"
+    blocks: Ints
+    order: Ints
+    weights: Floats
+
+    def _parts(self, model: IsingModel) -> tuple[Fragments, list[Terms], Schedule]:
+        fragments = Fragments.of(model, integers("blocks", self.blocks, (model.n,), 0, model.n))
+        weights = floats("weights", self.weights, (fragments.factors.shape[1],), -1e200, 1e200)
+        ends = np.cumsum([len(rows) for rows in fragments.spins])[:-1]
+        trial = list(map(Terms, fragments.spins, np.split(weights, ends)))
+        return fragments, trial, Schedule.exact(trial, permutation("the order", self.order, model.n))
+
+    def cost(self, model: IsingModel) -> Cost:
+        entries = model.n + sum(block.spins.size for block in model.blocks)
+        elimination = term_means_cost(self._parts(model)[2])
+        return Cost(elimination.seconds + 5e-7 * entries, elimination.memory + 200 * entries)
+
+    def check(self, model: IsingModel) -> Bounds:
+        fragments, trial, schedule = self._parts(model)
+        log_z0, means, error = term_means(schedule, trial)
+        weights = np.concatenate([block.coefficients for block in trial])
+        energies = fragments.coefficients * row_products(fragments.factors, means)
+        gain = math.fsum([*energies.tolist(), *(-weights * means).tolist()])
+        # Means lie in [−1, 1], so a product of them errs by no more than the sum of their errors.
+        size = np.abs(weights).sum() + np.abs(fragments.coefficients) @ np.diff(fragments.factors.indptr)
+        log_z = around(model.constant, 0.0) + log_z0 + around(gain, 2 * (error + 4 * UNIT) * size)
+        return Bounds(log_z=Interval(lower=log_z.lower), lower_method="independent blocks")
