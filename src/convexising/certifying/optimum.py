@@ -30,6 +30,7 @@ MOST_DIGITS = 20_000
 # Without `digits`, sweeps and grids are cut to about this many seconds of checking.
 _DEFAULT_SECONDS = 30.0
 _DEFAULT_ARCS = 5e5
+_CEILING_SECONDS = 3.0
 
 
 def optimum_claims(
@@ -56,9 +57,7 @@ def _by_ellipsoid(model: IsingModel, relaxation: Relaxation, eps: float, digits:
         raise TooLargeError(f"the ellipsoid method's eps is a double, so for {digits} digits use Newton")
     run = EllipsoidRun(model, relaxation, min(eps, 10.0 ** -(digits or 0)))
     if not run.claims:
-        raise ConvergenceError(
-            f"the ellipsoid method stopped after {run.steps} of at most {run.step_bound} steps"
-        )
+        raise ConvergenceError(run.note)
     return run.claims
 
 
@@ -146,13 +145,16 @@ def _between_extremes(
         if digits is None:
             logger.warning("The %s, so a minimum cut bounds it to fewer digits.", apart)
         return claim
+    from convexising.certifying.entry import certify
     from convexising.methods.bethe_lower import tables_claim
     from convexising.methods.fixed_point.automatic import solve_automatically
     from convexising.relaxations.bethe import Bethe
 
-    claim = tables_claim(solve_automatically(model, Bethe()), signs, bounds_optimum=True)
+    best = solve_automatically(model, Bethe())
+    ceilings = certify(model, seconds=_CEILING_SECONDS, width=1e-6).claims
+    claim = tables_claim(best, signs, ceilings)
     if digits is None:
-        logger.warning("The %s, so its interval is wide.", apart)
+        logger.warning("The %s, so it is bounded above only by log Z.", apart)
     elif (bounds.optimum & check_claim(claim, model).optimum).width > Decimal(f"1e-{digits}"):
         raise ConvergenceError(f"{apart}. Leave out the digits for the best proof at hand")
     return claim

@@ -11,11 +11,12 @@ from convexising.core.progress import time_limit
 from convexising.graphs.flips import attractive_signs
 from convexising.methods.fixed_point.automatic import solve_automatically
 from convexising.methods.prover import Prover
+from convexising.proofs.claim import Claim
 from convexising.proofs.claims.bethe_tables import CERTAIN, BetheTables, checking_cost
 from convexising.relaxations.bethe import Bethe
 
 
-def tables_claim(estimate: Estimate, signs: Ints, bounds_optimum: bool = False) -> BetheTables:
+def tables_claim(estimate: Estimate, signs: Ints, ceilings: tuple[Claim, ...] = ()) -> BetheTables:
     """The estimate's moments, moved as far as is needed for tables that agree exactly."""
     assert estimate.means is not None and estimate.correlations is not None
     edges = estimate.model.edges
@@ -25,7 +26,7 @@ def tables_claim(estimate: Estimate, signs: Ints, bounds_optimum: bool = False) 
     both_up = np.clip(
         both.astype(np.int64), np.maximum(first + second - CERTAIN, 0), np.minimum(first, second)
     )
-    return BetheTables(signs, ups, both_up, bounds_optimum)
+    return BetheTables(signs, ups, both_up, ceilings)
 
 
 class BetheLowerProver(Prover):

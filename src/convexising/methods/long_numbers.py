@@ -43,7 +43,7 @@ def _tanh_series(x: Balls, count: int) -> list[Balls]:
     """From tanh′ = 1 − tanh²."""
     terms = [np.tanh(x)]
     for power in range(1, count):
-        square = sum(a * b for a, b in zip(terms, reversed(terms), strict=True))
+        square = np.sum([a * b for a, b in zip(terms, reversed(terms), strict=True)], axis=0)
         terms.append((int(power == 1) - square) / power)
     return terms
 

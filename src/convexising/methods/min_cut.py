@@ -131,7 +131,7 @@ class _Flow:
     """Maximises Σ gains[a] b_a + Σ joint_gains[e] b_tail b_head over b in {0, 1}, with joint gains ≥ 0.
 
     Handing `shares[e]` of a joint gain to its tail and the rest to its head leaves each node an excess, and
-    the positive excesses sum to an upper bound. A maximum flow from those to the negative ones makes it tight.
+    the positive excesses sum to an upper bound. A maximum flow from them to the others makes it tight.
     """
 
     def __init__(self, gains: Floats, tails: Ints, heads: Ints, joint_gains: Floats) -> None:

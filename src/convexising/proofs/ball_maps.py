@@ -94,9 +94,13 @@ class BetheBallMap(BallMap):
         self._weights = np.tile(np.exp(self.couplings * arb(2)), 2)
 
     def curve(self, z: Balls) -> Balls:
-        # Arb's exponents do not overflow, so odds lose nothing however strong the couplings are.
-        odds = np.exp(z + z)
-        return np.log((odds * self._weights + arb(1)) / (odds + self._weights)) * arb(0.5)
+        curved = np.empty_like(z)
+        # In pieces, so that the intermediate balls stay in the cache.
+        for piece in (slice(start, start + 2048) for start in range(0, len(z), 2048)):
+            # Arb's exponents do not overflow, so odds lose nothing however strong the couplings are.
+            odds, weights = np.exp(z[piece] + z[piece]), self._weights[piece]
+            curved[piece] = np.log((odds * weights + arb(1)) / (odds + weights)) * arb(0.5)
+        return curved
 
     def combine(self, curved: Balls, h: Balls) -> Image:
         totals = total_by(self.targets, curved, h)
@@ -104,10 +108,13 @@ class BetheBallMap(BallMap):
 
     def value(self, z: Balls, totals: Balls) -> arb:
         """Φ* = Σ_spins log Z_i − Σ_edges log Z_ij, gathered under one logarithm."""
-        odds, weights, m, one = np.exp(z + z), self._weights, self.model.m, arb(1)
-        spins = np.prod(np.exp(totals + totals) + one, initial=one) * np.prod(odds + weights, initial=one)
-        edges = np.prod(weights[:m] * (odds[:m] * odds[m:] + one) + odds[:m] + odds[m:], initial=one)
-        return self.model.constant - total(self.h) - total(self.couplings) + (spins / edges).log()
+        ratio, one, m = arb(1), arb(1), self.model.m
+        for field in totals:
+            ratio *= (field + field).exp() + one
+        for forth, back, weight in zip(z[:m], z[m:], self._weights[:m], strict=True):
+            a, b = (forth + forth).exp(), (back + back).exp()
+            ratio *= (a + weight) * (b + weight) / (weight * (a * b + one) + a + b)
+        return self.model.constant - total(self.h) - total(self.couplings) + ratio.log()
 
 
 BALL_MAPS: dict[str, type[BallMap]] = {"mean-field": MeanFieldBallMap, "bethe": BetheBallMap}

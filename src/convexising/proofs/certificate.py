@@ -90,10 +90,11 @@ class Certificate:
     def load(cls, path: FilePath) -> Certificate:
         """Read a certificate. Nothing in it is believed until `check` or `bounds` has run."""
         try:
-            if Path(path).stat().st_size > codec.LARGEST_FILE:
+            if (size := Path(path).stat().st_size) > codec.LARGEST_FILE:
                 raise CertificateError(f"it is larger than the limit of {codec.LARGEST_FILE} bytes")
             with Path(path).open("rb") as file:
-                return cls(*codec.decode(file.read(codec.LARGEST_FILE)))
+                # A pipe has no size.
+                return cls(*codec.decode(file.read(size or codec.LARGEST_FILE)))
         except OSError as error:
             raise CertificateFileError(f"{path}: cannot read: {error.strerror}") from None
         except (CertificateError, InputError) as error:

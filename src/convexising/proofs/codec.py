@@ -24,6 +24,7 @@ FORMAT = "convexising certificate"
 VERSION = 1
 LARGEST_FILE = 2**30
 LARGEST_ARRAYS = 2**32
+LARGEST_DEGREE = 1000
 DEEPEST = 150
 
 _TYPES = (
@@ -40,12 +41,12 @@ _TYPES = (
     "float32",
     "float64",
 )
-_BYTES_FOR_A_JSON_VALUE = 100
-# Building the model takes copies, in wider types.
+_BYTES_FOR_A_JSON_VALUE = _BYTES_FOR_A_MODEL_ENTRY = 100
 _COPIES_OF_AN_ARRAY = 4
 
 
 def encode(model: IsingModel, claims: Sequence[Claim]) -> bytes:
+    require(model.degree <= LARGEST_DEGREE, f"a certificate holds terms of degree up to {LARGEST_DEGREE}")
     index_type = np.min_scalar_type(model.n)
     plain_model = {
         "fixed": model.fixed,
@@ -68,11 +69,11 @@ def encode(model: IsingModel, claims: Sequence[Claim]) -> bytes:
 
 def decode(text: bytes) -> tuple[IsingModel, tuple[Claim, ...]]:
     """Raises `CertificateError` or `InputError` for anything but a whole, well-formed certificate."""
-    document = _parse(text)
+    document, arrays = _parse(text)
     try:
-        arrays = sum(math.prod(_shape(each)) * _type(each).itemsize for each in document.pop(_ARRAYS))
-        require(arrays <= LARGEST_ARRAYS, f"its arrays hold more than the limit of {LARGEST_ARRAYS} bytes")
-        require_memory(_COPIES_OF_AN_ARRAY * arrays, "unpacking it", "use a larger machine")
+        size = sum(math.prod(_shape(each)) * _type(each).itemsize for each in arrays)
+        require(size <= LARGEST_ARRAYS, f"its arrays hold more than the limit of {LARGEST_ARRAYS} bytes")
+        require_memory(_COPIES_OF_AN_ARRAY * size, "unpacking it", "use a larger machine")
         parts = {name: _unpack(value, 0) for name, value in document["model"].items()}
         labels = _unpack(document["labels"], 0)
         return _model(labels=labels, **parts), sequence("claims", _unpack(document["claims"], 0), Claim)
@@ -82,10 +83,7 @@ def decode(text: bytes) -> tuple[IsingModel, tuple[Claim, ...]]:
         raise CertificateError(f"it is damaged ({type(error).__name__}: {error})") from None
 
 
-_ARRAYS = object()
-
-
-def _parse(text: bytes) -> dict[Any, Any]:
+def _parse(text: bytes) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The JSON object, with a list of all its arrays so that they can be counted before any is unpacked."""
     values = sum(map(text.count, (b",", b"[", b"{")))
     require_memory(_BYTES_FOR_A_JSON_VALUE * values + 3 * len(text), "reading it", "use a larger machine")
@@ -111,19 +109,21 @@ def _parse(text: bytes) -> dict[Any, Any]:
         version <= VERSION,
         f"it has format version {version}, newer than the {VERSION} that is read here; upgrade convexising",
     )
-    return document | {_ARRAYS: arrays}
+    return document, arrays
 
 
 def _model(fixed: Any, constant: Any, spins: Any, coefficients: Any, labels: Any) -> IsingModel:
     require(isinstance(constant, float | int), "the constant must be a number")
-    n = len(sequence("the fixed spins", (fixed,), np.ndarray)[0])
+    n = len(fixed)
     entries = n + sum(each.size for each in sequence("the terms", spins, np.ndarray))
-    require_memory(100 * entries, "its model", "use a larger machine")
+    require_memory(_BYTES_FOR_A_MODEL_ENTRY * entries, "its model", "use a larger machine")
     blocks = [
         (integers("a term", rows, (None, None), 0, n - 1), floats("coefficients", values, (len(rows),)))
         for rows, values in zip(spins, coefficients, strict=True)
     ]
-    require(all(0 < rows.shape[1] <= max(n, 2) for rows, _ in blocks), "a term has an impossible degree")
+    for rows, _ in blocks:
+        require(0 < rows.shape[1] <= LARGEST_DEGREE, f"a term's degree must be from 1 to {LARGEST_DEGREE}")
+        require((np.diff(rows) > 0).all(), "a term must list its spins in rising order")
     return IsingModel.from_terms(n, blocks, constant=constant, labels=labels, fixed=fixed)
 
 

@@ -16,6 +16,8 @@ ROUNDING = 1e-12
 # A cut is made only while its error is at most this share of the ellipsoid's width across it.
 _SHARPNESS = 1e-5
 _DEEPEST = 0.9
+# Doubles in a cache line.
+_LINE = 8
 
 # separate(data, point, normal) → (excess, error). Unless it returns −∞ for a feasible point, it fills
 # `normal` so that every feasible v has normal · (v − point) + excess ≤ error.
@@ -26,6 +28,7 @@ class Block(NamedTuple):
     """The state of a run of cuts, in coordinates in which it began with the unit ball.
 
     Attributes:
+        factor: Has a row for each coordinate, padded with zeros.
         objective: A unit vector.
         best: The best feasible point that this block has found.
         values: The objective at the best point of any block, and its upper bound over the ellipsoid.
@@ -38,11 +41,22 @@ class Block(NamedTuple):
     values: Floats
 
 
+def unit_ball(objective: Floats, level: float) -> Block:
+    """A new block, in which the best point so far has the value `level`."""
+    d = len(objective)
+    # Rows that begin on a cache line nearly halve the time of a cut.
+    padded = -(-d // _LINE) * _LINE
+    memory = np.zeros(d * padded + _LINE)
+    factor = memory[-memory.ctypes.data // 8 % _LINE :][: d * padded].reshape(d, padded)
+    np.fill_diagonal(factor, 1)
+    return Block(np.zeros(d), factor, objective, np.zeros(d), np.array([level, math.inf]))
+
+
 @kernel(inline="always")
 def run_cuts(separate: Separate, data: Any, block: Block, gap: float, most: int) -> tuple[int, int]:
     """Cut at most `most` times; return how often, and why it ended. `py_func` runs an uncompiled oracle."""
     centre, factor, objective, best, values = block
-    normal, across = np.empty(len(centre)), np.empty(len(centre))
+    normal, across = np.empty(len(centre)), np.empty(factor.shape[1])
     for steps in range(most):
         value = dot(objective, centre)
         excess, error = -math.inf, 0.0
@@ -86,16 +100,14 @@ def _scale(source: Floats, by: float, target: Floats) -> None:
 @kernel(fastmath=True)
 def _project(factor: Floats, normal: Floats, across: Floats) -> float:
     """The ellipsoid's half-width along `normal`. `across` becomes the unit vector along factorᵀ · normal."""
-    d = len(normal)
-    for k in range(d):
+    for k in range(len(across)):
         across[k] = 0.0
-    for row in range(d):
+    for row in range(len(normal)):
         weight = normal[row]
-        for k in range(d):
+        for k in range(len(across)):
             across[k] += weight * factor[row, k]
     width = math.sqrt(dot(across, across))
-    for k in range(d):
-        across[k] /= width
+    _scale(across, 1 / width, across)
     return width
 
 
@@ -110,9 +122,9 @@ def _cut(centre: Floats, factor: Floats, across: Floats, depth: float) -> None:
     shift = (1 + d * depth) / (d + 1)
     for row in range(d):
         reach = 0.0
-        for k in range(d):
+        for k in range(len(across)):
             reach += factor[row, k] * across[k]
         centre[row] -= shift * reach
         change = (along - sideways) * reach
-        for k in range(d):
+        for k in range(len(across)):
             factor[row, k] = sideways * factor[row, k] + change * across[k]

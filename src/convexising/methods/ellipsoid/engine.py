@@ -89,9 +89,8 @@ class Search:
         level = -math.inf
         if self.best is not None:
             level = float(total(self._objective * (self.best - frame.centre)) / self._unit)
-        d = len(direction)
         self._frame, self._run = frame, self._oracle(frame)
-        self._block = cuts.Block(np.zeros(d), np.eye(d), direction, np.zeros(d), np.array([level, math.inf]))
+        self._block = cuts.unit_ball(direction, level)
 
     def narrow(self, gap: arb | float, most_steps: int) -> bool:
         """Cut until `best` is within `gap` of the maximum, and say whether it is.
@@ -110,9 +109,10 @@ class Search:
                 if block.values[0] > level:
                     self.best = self._frame.point(block.best)
                 if ending == cuts.BLURRED:
-                    if np.array_equal(block.factor, np.eye(len(block.centre))):
+                    if not block.centre.any():
+                        # Not even a fresh frame makes the oracle's answer sharp enough to cut by.
                         return False
-                    factor = product(self._frame.factor, balls(block.factor))
+                    factor = product(self._frame.factor, balls(block.factor[:, : len(block.centre)]))
                     self._begin(Frame(self._frame.point(block.centre), factor))
             if ending in (cuts.CLOSED, cuts.EMPTY):
                 return self.best is not None

@@ -8,7 +8,7 @@ compute to full relative accuracy however small the frame is.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,7 +27,8 @@ from convexising.relaxations.bethe_objective import pair_message, pair_slope
 _TERMS, _NEAR = 10, 0.03
 _LARGE = 1e250
 
-_pair_message, _pair_slope = kernel(pair_message), kernel(pair_slope)
+_pair_message: Callable[..., Any] = kernel(pair_message)
+_pair_slope: Callable[..., Any] = kernel(pair_slope)
 
 
 class _Local(NamedTuple):

@@ -76,6 +76,14 @@ class EllipsoidRun:
         else:
             self.claims = self._boxes()
 
+    @property
+    def note(self) -> str:
+        if not self.claims:
+            return f"the ellipsoid method stopped after {self.steps} of at most {self.step_bound} steps"
+        return f"the means are those with {self.added_field:.2g} added to every field" * bool(
+            self.added_field
+        )
+
     def _plan(self, d: int, least_field: float, strength: float) -> None:
         """Set the gap at which a box is sure to exist, and the steps and precision that reach it."""
         d = max(d, 1)
@@ -113,7 +121,7 @@ class EllipsoidRun:
             point = self.point
             size = (total(point * point) + arb(self._eps) ** 2).sqrt()
             stretch, box = (arb(min(self._eps, 1)).sqrt() / (6 * size)).mid(), None
-            while stretch > arb(2) ** (40 - self.bits) and (narrower := self._box(stretch)) is not None:
+            while stretch > self._sure_gap and (narrower := self._box(stretch)) is not None:
                 stretch, box = stretch / _STRIDE, narrower
             if box is None:
                 return []
@@ -152,7 +160,7 @@ def solve_ellipsoid(model: IsingModel, relaxation: Relaxation, method: Ellipsoid
         converged=bool(run.claims),
         is_global=bool(run.claims),
         tolerance=method.eps,
-        note="" if run.claims else f"it stopped after {run.steps} of at most {run.step_bound} steps",
+        note=run.note,
     )
     optimum = check_claims(run.claims, model).optimum
     shared = {each.name: getattr(found, each.name) for each in fields(found)}

@@ -5,6 +5,7 @@ the two ends, once z* is known to well within ε.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -75,13 +76,14 @@ def joined_boxes(model: IsingModel, relaxation: Relaxation, width: arb, parts: l
 
 def _box_in_doubles(rough_map: FerromagnetMap, solver: DoubleSolver, z: Floats, width: float) -> Box | None:
     model = rough_map.model
+    image: Callable[[Floats], Floats]
     if isinstance(rough_map, BetheMap):
         image = rough_map
         sizes = rough_map.totals(rough_map.curve(z))[rough_map.sources]
     else:
         image, sizes = (lambda y: rough_map.argument(np.tanh(y))), z
     rounding = (_largest_degree(model) + 16) * np.finfo(float).eps * (sizes + width)
-    if width < 8 * rounding.max():
+    if width < max(8 * rounding.max(), 1e-200):
         return None
     solver.set_slopes(rough_map.slope(z))
     gains = solver.solve(np.ones(len(z)), 1e-2 / math.sqrt(len(z)))
@@ -104,14 +106,13 @@ class _Refinement:
         self._pins, self._most_pins = list[int](), most_pins
         # The gains are below 2^resolution.
         self._resolution = 36
+        with precision(64):
+            self._least_bits = spare_bits(model) + math.ceil(-float(width.log()) / math.log(2))
+            self._tiny = (width / 64).mid()
 
     @property
     def _bits(self) -> int:
-        return (
-            spare_bits(self._model)
-            + math.ceil(-float(self._width.log()) / math.log(2))
-            + 2 * self._resolution
-        )
+        return self._least_bits + 2 * self._resolution
 
     def box(self, rough: Floats) -> Box:
         z = self._start(rough)
@@ -146,7 +147,7 @@ class _Refinement:
         above = balls(rough + _NEAR_ZERO / 10 * (1 + rough))
         if rough.max() < _NEAR_ZERO:
             # Towards a triple root each step gains only a third, so try starting at the width itself.
-            tiny = np.full(len(rough), (self._width / 64).mid())
+            tiny = np.full(len(rough), self._tiny)
             if self._linearise(tiny):
                 with precision(self._bits):
                     landed = _not_below_zero(tiny + self._linear.solve(self._map(tiny).z - tiny))

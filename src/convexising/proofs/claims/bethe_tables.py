@@ -1,6 +1,6 @@
 """The Bethe objective at consistent tables, which is at most log Z if the model is attractive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from flint import arb
@@ -9,9 +9,10 @@ from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
 from convexising.proofs.ball_maps import require_attractive_signs
 from convexising.proofs.balls import at_least, balls, entropies, precision, total
-from convexising.proofs.bounds import Bounds, Interval
+from convexising.proofs.bounds import Bounds, Interval, intersect
+from convexising.proofs.checking import check_claims, cost_of
 from convexising.proofs.claim import Claim, Cost
-from convexising.proofs.witness import integers, require
+from convexising.proofs.witness import integers, require, sequence
 
 # Probabilities are whole multiples of 1 / CERTAIN, so that tables agree exactly.
 CERTAIN = 2**52
@@ -25,17 +26,19 @@ class BetheTables(Claim):
         signs: Flips that make every coupling positive.
         ups: Each spin's probability of +1, times `CERTAIN`.
         both_up: Each edge's probability of (+1, +1), likewise.
-        bounds_optimum: Whether to report the value as a bound on the Bethe optimum too.
+        ceilings: Claims about log Z. If there are any, the Bethe optimum is reported, as lying between the
+            tables' value and log Z.
     """
 
     kind = "bethe-tables"
     signs: Ints
     ups: Ints
     both_up: Ints
-    bounds_optimum: bool = False
+    ceilings: tuple[Claim, ...] = ()
 
     def cost(self, model: IsingModel) -> Cost:
-        return checking_cost(model)
+        own, others = checking_cost(model), cost_of(sequence("ceilings", self.ceilings, Claim), model)
+        return Cost(own.seconds + others.seconds, max(own.memory, others.memory))
 
     def check(self, model: IsingModel) -> Bounds:
         require_attractive_signs(model, integers("signs", self.signs, (model.n,), -1, 1))
@@ -52,12 +55,12 @@ class BetheTables(Claim):
             entropy = sum((total(entropies(balls(cell / CERTAIN))) for cell in cells), arb(0))
             entropy += sum(total(counts * entropies(balls(cell / CERTAIN))) for cell in (ups, CERTAIN - ups))
             value = at_least(model.constant + energy + entropy)
-        return Bounds(
-            log_z=value,
-            optimum=value if self.bounds_optimum else Interval(),
-            relaxation="bethe" if self.bounds_optimum else None,
-            lower_method="Bethe tables",
-        )
+        own = Bounds(log_z=value, lower_method="Bethe tables")
+        if not self.ceilings:
+            return own
+        both_sides = intersect([own, check_claims(self.ceilings, model)])
+        optimum = Interval(value.lower, both_sides.log_z.upper)
+        return replace(both_sides, optimum=optimum, relaxation="bethe", means={})
 
 
 def checking_cost(model: IsingModel) -> Cost:
