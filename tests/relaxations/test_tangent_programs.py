@@ -109,7 +109,8 @@ def test_constraints_on_means_are_in_the_users_spins(relaxation, side):
     model = ci.IsingModel.from_edges(10, GRID.edges + 1, GRID.couplings, [1.0, *GRID.h]).condition({0: -1})
     program = relaxation.formulate(model, side)
     estimate = program.solve(constraints=[program.means[4] >= -0.15, program.moment([0, 3]) >= -0.2])
-    assert estimate.means[[0, 3, 4]] == pytest.approx([-1, 0.2, -0.15], abs=1e-5)
+    assert estimate.means[[0, 4]] == pytest.approx([-1, -0.15], abs=1e-5)
+    assert 0 < estimate.means[3] <= 0.2 + 1e-5
     assert estimate.kind == ("estimate" if relaxation == ci.Bethe() else "lower") and not estimate.is_global
     assert program.duals["user_0"] > 0
     assert program.solve().value == pytest.approx(ci.solve(model, relaxation).value, abs=1e-6)

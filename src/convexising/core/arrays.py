@@ -1,5 +1,6 @@
 """Array types, and the small array operations that several layers share."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -10,11 +11,20 @@ Ints = NDArray[np.integer]
 Flags = NDArray[np.bool_]
 
 _Array = TypeVar("_Array", bound=np.ndarray)
+_CHUNK = 8192
 
 
 def read_only(array: _Array) -> _Array:
     array.setflags(write=False)
     return array
+
+
+def in_chunks(function: Callable[..., Floats], *arrays: np.ndarray) -> Floats:
+    """An entrywise function of vectors, taken piece by piece so that its temporaries stay in the cache."""
+    result = np.empty(len(arrays[0]))
+    for start in range(0, len(result), _CHUNK):
+        result[start : start + _CHUNK] = function(*(array[start : start + _CHUNK] for array in arrays))
+    return result
 
 
 def sum_by(index: Ints, values: Floats, length: int) -> Floats:

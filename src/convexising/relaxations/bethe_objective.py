@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from convexising.core import walsh
-from convexising.core.arrays import Floats, sum_by
+from convexising.core.arrays import Floats, in_chunks, sum_by
 from convexising.core.estimate import Estimate, Kind
 from convexising.core.functions import LOG2, log_2cosh
 from convexising.graphs.flips import attractive_signs
@@ -50,7 +50,7 @@ def beliefs(graph: FactorGraph, cavity: Floats) -> Beliefs:
     aligned, opposed = log_2cosh(pairs[0] + pairs[1]), log_2cosh(pairs[0] - pairs[1])
     pair_fields = graph.couplings + (aligned - opposed) / 2
     value = ((aligned + opposed) / 2 + log_2cosh(pair_fields)).sum()
-    received = [pair_message(pairs[::-1], graph.couplings).ravel()]
+    received = [in_chunks(pair_message, row, graph.couplings) for row in pairs[::-1]]
     correlations, holders = np.zeros(model.m), graph.is_pair_factor.astype(np.float64)
     correlations[graph.is_pair_factor] = np.tanh(pair_fields)
     for factors, fields in zip(graph.tables, blocks, strict=True):
@@ -62,7 +62,7 @@ def beliefs(graph: FactorGraph, cavity: Floats) -> Beliefs:
         holders += np.bincount(factors.edges[present], minlength=model.m)
     incoming = np.concatenate(received)
     totals = graph.total_fields(incoming)
-    value += model.constant + log_2cosh(totals).sum() - log_2cosh(cavity + incoming).sum()
+    value += model.constant + log_2cosh(totals).sum() - in_chunks(log_2cosh, cavity + incoming).sum()
     return Beliefs(float(value), incoming, totals, correlations / holders)
 
 

@@ -3,6 +3,8 @@
 maximise Σ J_ij √(q_i q_j) + Σ h_i √q_i + Σ H(√q_i),    H(√q) = log 2 − ∫₀¹ (1 − t) q / (1 − t²q) dt
 """
 
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
@@ -57,6 +59,11 @@ class ConeProgram(Program):
         self.means = Increasing(
             signed_squares, lambda v: np.sign(v) * np.sqrt(np.abs(v)), lambda x: x * np.abs(x)
         )
+
+    def _run(self, solver: str, settings: dict[str, Any]) -> None:
+        # SCS's acceleration diverges where q = 0 is optimal, and the polish needs only a rough answer.
+        plain = {"acceleration_lookback": 0, "eps_abs": 1e-7, "eps_rel": 1e-7} if solver == "SCS" else {}
+        super()._run(solver, plain | settings)
 
     def _read_estimate(self) -> Estimate:
         x = np.sqrt(np.clip(self.squares.value, 0, 1))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convexising.core.arrays import Floats, Ints, sum_by
+from convexising.core.arrays import Floats, Ints, in_chunks, sum_by
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.graphs.flips import require_ferromagnetic
@@ -117,10 +117,10 @@ class BetheMap(FerromagnetMap):
         return z
 
     def curve(self, points: Floats) -> Floats:
-        return pair_message(points, self.couplings)
+        return in_chunks(pair_message, points, self.couplings)
 
     def slope(self, points: Floats) -> Floats:
-        return pair_slope(points, self.couplings)
+        return in_chunks(pair_slope, points, self.couplings)
 
     @cached_property
     def is_silent(self) -> np.ndarray:

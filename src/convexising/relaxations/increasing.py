@@ -14,7 +14,7 @@ _Function = Callable[[Floats], Floats]
 
 
 class Increasing(Elementwise):
-    """An odd `function` of each entry. Compared with numbers, it gives the same constraint on its argument."""
+    """An odd `function` of each entry. A comparison with numbers becomes one on its argument."""
 
     def __init__(self, argument: cp.Expression, function: _Function, inverse: _Function) -> None:
         self._function, self._inverse = function, inverse

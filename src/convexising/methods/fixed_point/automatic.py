@@ -16,7 +16,7 @@ from convexising.relaxations.relaxation import Relaxation
 # About what a Newton solve costs, in sweeps.
 _NEWTON_COST = 1500
 # Sweeps that come before Newton in any case: near criticality they stand in for its first several steps.
-_OPENING_SWEEPS = 150
+_OPENING_SWEEPS = 90
 _DAMPINGS = (0.0, 0.5, 0.9)
 _PATIENCE = 100
 # Restarts are as many as fit in this many entries of a point, up to the most.

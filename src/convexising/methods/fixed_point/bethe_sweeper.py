@@ -12,6 +12,7 @@ from convexising.relaxations.factor_graph import FactorGraph
 
 # A ratio times e^{2J} is then at most e^{4·160 + 40}.
 _LARGEST_TOTAL_FOR_RATIOS = 160.0
+_BATCH = 128
 
 _pair_message = kernel(pair_message)
 
@@ -62,10 +63,12 @@ class RatioSweeper(_SlotSweeper):
     def __init__(self, graph: FactorGraph, start: Floats, sequential: bool) -> None:
         largest = _LARGEST_TOTAL_FOR_RATIOS + SATURATED
         super().__init__(graph, np.exp(2 * np.clip(start, -largest, largest)), sequential, 1.5 * len(start))
+        self._batch = 1 if sequential else _BATCH
         self._factors = (np.exp(2 * graph.model.h), self._starts, self._partners, np.exp(2 * self._couplings))
 
     def _update(self, old: Floats, new: Floats, spins: Ints, sweeps: int) -> None:
-        _sweep_ratios(old, new, spins, sweeps, np.empty(self._largest_degree), *self._factors)
+        received = np.empty(min(self._batch * self._largest_degree, len(old)))
+        _sweep_ratios(old, new, spins, sweeps, self._batch, received, *self._factors)
 
     def _change(self, old: Floats, new: Floats) -> float:
         growth = new / old
@@ -122,29 +125,42 @@ def _sweep_ratios(
     new: Floats,
     spins: Ints,
     sweeps: int,
+    batch: int,
     received: Floats,
     fields: Floats,
     starts: Ints,
     partners: Ints,
     couplings: Floats,
 ) -> None:
+    """Takes `batch` consecutive spins at a time, so that loads overlap and divisions vectorise."""
     one = np.uint64(1)
     for _ in range(sweeps):
-        for spin in spins:
-            first = np.uint64(starts[spin])
-            degree = np.uint64(starts[spin + one]) - first
-            # Products from the left and then from the right leave out each slot without dividing.
-            product = fields[spin]
-            for k in range(degree):
-                ratio, coupling = old[partners[first + k]], couplings[first + k]
-                received[k] = message = (ratio * coupling + 1) / (ratio + coupling)
-                new[first + k] = product
-                product *= message
-            product = 1.0
-            for k in range(degree):
-                back = degree - one - k
-                new[first + back] *= product
-                product *= received[back]
+        for index in range(0, len(spins), batch):
+            low, high = np.uint64(spins[index]), spins[min(index + batch, len(spins)) - 1] + one
+            base = np.uint64(starts[low])
+            count = np.uint64(starts[high]) - base
+            for k in range(count):
+                received[k] = old[partners[base + k]]
+            for k in range(count):
+                ratio, coupling = received[k], couplings[base + k]
+                received[k] = (ratio * coupling + 1) / (ratio + coupling)
+            for spin in range(low, high):
+                # Products from the left and then from the right leave out each slot without dividing.
+                first, place, end = (
+                    np.uint64(starts[spin]),
+                    np.uint64(starts[spin]),
+                    np.uint64(starts[spin + one]),
+                )
+                product = fields[spin]
+                while place != end:
+                    new[place] = product
+                    product *= received[place - base]
+                    place += one
+                product = 1.0
+                while place != first:
+                    place -= one
+                    new[place] *= product
+                    product *= received[place - base]
         old, new = new, old
 
 

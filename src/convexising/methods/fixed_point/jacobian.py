@@ -71,7 +71,8 @@ class BetheJacobian(Jacobian):
         if self._whole is not None:
             return self._whole.solve(np.pad(residual, (0, self._model.n)))[: len(residual)], True
         rhs = sum_by(self._targets, self._slopes * self._within_edges(residual), self._model.n)
-        totals, done = super().solve(rhs, accuracy)
+        # The rows of the strongest couplings would otherwise hide the errors in all the rest.
+        totals, done = super().solve(rhs, accuracy / self._gains.max(initial=1))
         return self._within_edges(residual + totals[self._sources]), done
 
     @cached_property

@@ -1,10 +1,11 @@
 """Solving the slowly changing sparse M-matrix systems of Newton's method, at any size."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
 from convexising.core.arrays import Floats, Ints
@@ -12,10 +13,10 @@ from convexising.core.progress import out_of_time
 
 # Up to here LU is quick even when it fills in completely.
 _DIRECT_SIZE = 2000
-# Enough on an expander, whose matrix has only one small eigenvalue.
-_DIAGONAL_STEPS = 60
-# A multigrid hierarchy from an earlier matrix is rebuilt when it takes more steps than this.
-_STALE_STEPS = 8
+# Diagonal scaling is enough on an expander, whose matrix has only one small eigenvalue.
+_EXPANDER_STEPS = 100
+# Elsewhere a new multigrid hierarchy is built when what is at hand takes more steps than this.
+_STALE_STEPS = 6
 _MOST_STEPS = 300
 _COARSEST_SIZE = 500
 _MOST_LU_OPERATIONS = 3e10
@@ -53,7 +54,7 @@ class SequenceSolver:
         # BiCGSTAB's tests for breakdown are absolute.
         unit, solution, done = rhs / scale, None, False
         if self._is_stale:
-            steps = _DIAGONAL_STEPS if self._multigrid is None else _STALE_STEPS
+            steps = _EXPANDER_STEPS if self._multigrid is None and self._is_shallow else _STALE_STEPS
             solution, done = self._iterate(unit, None, accuracy, steps)
             if not done:
                 self._multigrid, self._is_stale = _multigrid(self._matrix), False
@@ -61,6 +62,16 @@ class SequenceSolver:
             if not done and not out_of_time():
                 solution, done = self._iterate(unit, solution, accuracy, 2 * _STALE_STEPS)
         return scale * (np.zeros_like(rhs) if solution is None else solution), done
+
+    @cached_property
+    def _is_shallow(self) -> bool:
+        """Whether the graph's radius is logarithmic, as an expander's is and a lattice's is not."""
+        n = self._matrix.shape[0]
+        reached, parents = breadth_first_order(self._matrix, int(np.diff(self._matrix.indptr).argmax()))
+        node = reached[-1]
+        for _ in range(2 * n.bit_length()):
+            node = parents[node] if node >= 0 else node
+        return bool(node < 0)
 
     def _iterate(self, rhs: Floats, start: Floats | None, accuracy: float, steps: int) -> tuple[Any, bool]:
         matrix, diagonal = self._matrix, self._matrix.diagonal()

@@ -14,7 +14,7 @@ from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, ferrom
 from convexising.relaxations.relaxation import Relaxation
 
 _MOST_STEPS = 500
-_LINEAR_ACCURACY = 1e-3
+_LOOSEST_SOLVE, _TIGHTEST_SOLVE = 0.02, 1e-4
 # Towards a triple root, the slowest case, a step covers a third of the way; a mean moves up to twice as far.
 _ERROR_PER_STEP = 6
 _ROUNDING = 16 * np.finfo(float).eps
@@ -43,15 +43,20 @@ def greatest_fixed_point(
     if not len(z):
         return FixedPoint(z, 0, True, 0.0)
     jacobian = jacobian_of(fixed_map)
+    accuracy, last_sizes = _LOOSEST_SOLVE, None
     for steps in range(1, _MOST_STEPS + 1):
         image = fixed_map(z)
         residual = image - z
-        slopes = fixed_map.slope(fixed_map.argument(z))
-        jacobian.set_slopes(slopes)
-        step, solved = jacobian.solve(residual, _LINEAR_ACCURACY)
-        errors = _ERROR_PER_STEP * np.maximum(np.abs(step), np.abs(residual))
-        error = float(errors.max())
-        logger.info("Newton step %d moved by %.1e", steps, error / _ERROR_PER_STEP)
+        jacobian.set_slopes(fixed_map.slope(fixed_map.argument(z)))
+        step, solved = jacobian.solve(residual, accuracy)
+        sizes = np.maximum(np.abs(step), np.abs(residual))
+        logger.info("Newton step %d moved by %.1e", steps, sizes.max())
+        errors = _ERROR_PER_STEP * sizes
+        if last_sizes is not None:
+            # Where steps shrink fast, little is left after this one.
+            errors *= np.clip(3 * sizes / (last_sizes + 1e-300), 10 * accuracy, 1)
+            accuracy = np.clip((sizes.max() / last_sizes.max()) ** 2 / 10, _TIGHTEST_SOLVE, _LOOSEST_SOLVE)
+        error, last_sizes = float(errors.max()), sizes
         if solved and error <= tolerance:
             return FixedPoint(np.maximum(z + step, 0), steps, True, error)
         unsettled = errors > tolerance
@@ -84,7 +89,5 @@ def newton_estimate(fixed_map: FerromagnetMap, method: Newton, start: Floats | N
         converged=found.converged,
         is_global=found.converged,
         tolerance=max(method.tolerance, found.error),
-        note=""
-        if found.converged
-        else f"step {found.steps} still moved by {found.error / _ERROR_PER_STEP:.1e}",
+        note="" if found.converged else f"after {found.steps} steps the error was about {found.error:.1e}",
     )
