@@ -20,7 +20,7 @@ from convexising.core.resources import default_memory, require_memory
 from convexising.relaxations import sherali_adams_sizes as sizes
 from convexising.relaxations.relaxation import Relaxation
 from convexising.relaxations.sherali_adams_fronts import plan
-from convexising.relaxations.sherali_adams_sets import cardinality_order, default_order, mini_buckets
+from convexising.relaxations.sherali_adams_sets import cardinality_order, default_order, sets_of_width
 
 if TYPE_CHECKING:
     from convexising.relaxations.sherali_adams_program import SheraliAdamsProgram
@@ -37,8 +37,8 @@ class SheraliAdams(Relaxation):
         conditioning: j. The entropy is the least H(s_S) + Σ H(s_i | s_S) over sets S of at most j spins.
             With `level` it is k − 1 by default. With `family` the default is the chain rule instead.
         family: Sets of labels. They and their subsets have tables, and must hold every term of f.
-        width: Tables of up to width + 1 spins, from eliminating spins and splitting what grows larger.
-            The entropy is the chain rule. The bound is exact if nothing had to be split.
+        width: Tables of up to width + 1 spins, from eliminating spins and keeping their strongest links.
+            The entropy is the chain rule. The bound is exact if no link had to be dropped.
         order: The labels in the order of the chain rule: Σ_i of the least H(s_i | earlier spins of a table).
             Elimination for `width` runs backward along it. By default it is chosen from the graph.
         moment_matrix: 2 or 4, to hold the moment matrix of that degree positive semidefinite. A family or
@@ -127,7 +127,7 @@ class SheraliAdams(Relaxation):
         else:
             self._require_degree(model, self.width + 1, "a width of", model.degree - 1)
             order = default_order(model, self.width) if order is None else order
-            sets = mini_buckets(model, order, self.width)
+            sets = sets_of_width(model, order, self.width)
             advice = sizes.advice_on_width(model.n, self.width)
         degree = min(self.moment_matrix or 0, model.n)
         blocks = by_size(sets)

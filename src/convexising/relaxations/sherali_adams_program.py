@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 import numpy as np
@@ -11,20 +11,36 @@ import scipy.sparse as sp
 
 from convexising.core import walsh
 from convexising.core.arrays import Floats
-from convexising.core.errors import InputError
+from convexising.core.errors import ConvergenceError, InputError
 from convexising.core.family import ABSENT
 from convexising.core.hierarchy import Hierarchy
 from convexising.core.model import IsingModel
+from convexising.core.progress import out_of_time
 from convexising.core.resources import require_memory
-from convexising.relaxations.program import Program
+from convexising.relaxations.program import Program, run_solver
 from convexising.relaxations.sherali_adams_sizes import conic_memory
 from convexising.relaxations.sherali_adams_values import DualPoint, HierarchyEstimate, Objective, square_root
+from convexising.relaxations.tangent_program import RefiningProblem
 
 if TYPE_CHECKING:
     from convexising.relaxations.sherali_adams import SheraliAdams
 
 # The gap, relative to the value, and the violation of a user's constraint that a conic solve may leave.
 TOLERANCE = 1e-6
+
+# On many exponential cones Clarabel can stall, and SCS needs far too long for more digits than are asked.
+_CAUTIOUS = {"min_switch_step_length": 1e-3, "min_terminate_step_length": 1e-7, "max_iter": 400}
+_ATTEMPTS: dict[str, list[dict[str, Any]]] = {
+    "CLARABEL": [
+        {},
+        _CAUTIOUS | {"max_step_fraction": 0.8, "warm_start": False},
+        _CAUTIOUS | {"max_step_fraction": 0.9, "equilibrate_enable": False, "warm_start": False},
+    ],
+    "ECOS": [{"abstol": 1e-8, "reltol": 1e-8, "feastol": 1e-9}, {}],
+    "SCS": [
+        {"eps_abs": eps, "eps_rel": eps, "warm_start": True} for eps in (1e-6, 3e-7, 1e-7, 3e-8, 1e-8, 1e-9)
+    ],
+}
 
 
 class SheraliAdamsProgram(Program):
@@ -74,7 +90,28 @@ class SheraliAdamsProgram(Program):
             self.constraints = {"tables": cp.abs(self._unknowns) <= 1, "entropy": least <= 0}
         if hierarchy.moment_degree:
             self.constraints["moment_matrix"] = self.moments[hierarchy.moment_matrix] >> 0
-        self.problem = cp.Problem(cp.Maximize(self.energy + self.entropy), self.all_constraints)
+        self._pose()
+
+    def _pose(self) -> None:
+        self.problem = RefiningProblem(cp.Maximize(self.energy + self.entropy), self.all_constraints)
+        self.problem.refine = self._solve_until_accurate
+
+    def _run(self, solver: str, settings: dict[str, Any]) -> None:
+        self._pose()
+        self._solve_until_accurate(solver, settings)
+
+    def _solve_until_accurate(self, solver: str, settings: dict[str, Any]) -> None:
+        """Go through the solver's attempts until our own gap is small. A user's settings get one attempt."""
+        attempts = [settings] if settings else _ATTEMPTS.get(solver, [{}])
+        for attempt in attempts:
+            try:
+                run_solver(self.problem, solver, attempt)
+            except ConvergenceError:
+                if attempt is attempts[-1] or out_of_time() or self.problem.status == cp.INFEASIBLE:
+                    raise
+            else:
+                if attempt is attempts[-1] or out_of_time() or self._read_estimate().converged:
+                    return
 
     @property
     def sets(self) -> list[tuple[Hashable, ...]]:

@@ -1,7 +1,9 @@
 """Choosing the sets and the spin order of a chain-rule program."""
 
 import heapq
+from collections import defaultdict
 from contextvars import Context
+from itertools import combinations
 
 import numpy as np
 
@@ -10,9 +12,12 @@ from convexising.core.family import Family
 from convexising.core.model import IsingModel
 from convexising.graphs.orders import WIDEST, Graph, find_order, sweep
 
+# How much weaker than tanh |J| a pull is taken to be, so that near spins count for more than far ones.
+_FADING = 0.5
+
 
 def default_order(model: IsingModel, width: int) -> Ints:
-    """The reverse of an elimination order that needs no splitting, or else of a cheap one."""
+    """The reverse of an elimination order that drops no link, or else of a cheap one."""
     # The order is part of the program, so the search must not see the caller's time limit.
     found = Context().run(find_order, model, min(width, WIDEST)) or Context().run(find_order, model, effort=0)
     return (sweep(Graph.of_model(model)) if found is None else found.spins)[::-1].astype(np.int64)
@@ -36,30 +41,40 @@ def cardinality_order(family: Family) -> Ints:
     return np.array(list(order), dtype=np.int64)
 
 
-def mini_buckets(model: IsingModel, order: Ints, width: int) -> list[list[int]]:
-    """Eliminate the spins backward along `order`, and split each bucket into sets of at most width + 1."""
+def sets_of_width(model: IsingModel, order: Ints, width: int) -> list[list[int]]:
+    """Eliminate the spins backward along `order`. Each shares a table with the `width` that pull it most.
+
+    Its terms that this table misses get further tables. Eliminating it joins the spins of each of its tables.
+    """
     rank = np.argsort(order)
-    buckets: list[list[frozenset[int]]] = [[] for _ in range(model.n)]
-    for spins, coefficients in model.blocks:
-        # Strong terms come first, and so get the places in the largest sets.
-        for scope in rank[spins[np.argsort(-np.abs(coefficients), kind="stable")]].tolist():
-            buckets[max(scope)].append(frozenset(scope))
+    pulls: list[defaultdict[int, float]] = [defaultdict(float) for _ in range(model.n)]
+    terms: list[list[list[int]]] = [[] for _ in range(model.n)]
+    for spins, coefficients in model.blocks[1:]:
+        strengths = _FADING * np.tanh(np.abs(coefficients))
+        for (*others, last), strength in zip(np.sort(rank[spins]).tolist(), strengths.tolist(), strict=True):
+            terms[last].append(others)
+            for other in others:
+                pulls[last][other] += strength
     sets = []
     for last in range(model.n - 1, -1, -1):
-        for part in _packed(buckets[last], width + 1):
-            sets.append(order[list(part)].tolist())
-            if rest := part - {last}:
-                buckets[max(rest)].append(rest)
+        pull = pulls[last]
+        parts = _covering(terms[last], sorted(pull, key=pull.__getitem__, reverse=True), width)
+        sets += [order[[last, *part]].tolist() for part in parts]
+        for first, second in {pair for part in parts for pair in combinations(sorted(part), 2)}:
+            pulls[second][first] = min(pulls[second][first] + pull[first] * pull[second], 1.0)
     return sets
 
 
-def _packed(scopes: list[frozenset[int]], capacity: int) -> list[frozenset[int]]:
-    """Each scope, from the largest, joins the part that it enlarges least."""
-    parts: list[frozenset[int]] = []
-    for scope in sorted(dict.fromkeys(scopes), key=len, reverse=True):
-        fitting = [place for place, part in enumerate(parts) if len(part | scope) <= capacity]
-        if fitting:
-            parts[min(fitting, key=lambda place: len(scope - parts[place]))] |= scope
-        else:
-            parts.append(scope)
+def _covering(terms: list[list[int]], strongest: list[int], width: int) -> list[set[int]]:
+    """Sets of at most `width` spins that hold the terms, each filled up with the strongest spins."""
+    place = {spin: number for number, spin in enumerate(strongest)}
+    parts = [set(strongest[:width])]
+    for term in sorted(terms, key=lambda spins: max(map(place.__getitem__, spins))):
+        if parts[0].issuperset(term):
+            continue
+        if len(parts[-1].union(term)) > width:
+            parts.append(set())
+        parts[-1].update(term)
+    for part in parts[1:]:
+        part.update([spin for spin in strongest[:width] if spin not in part][: width - len(part)])
     return parts
