@@ -6,6 +6,7 @@ Compiled loops return to Python a few times a second to ask `out_of_time`, which
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from convexising.core.errors import require_positive
 logger = logging.getLogger("convexising")
 
 _deadline = ContextVar("deadline", default=math.inf)
+_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
 
 @contextmanager
@@ -32,8 +34,19 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         _deadline.reset(token)
 
 
+@contextmanager
+def stop_on(event: threading.Event) -> Iterator[None]:
+    """End the time of the work inside once `event` is set. Ctrl-C itself reaches only the main thread."""
+    token = _stop.set(event)
+    try:
+        yield
+    finally:
+        _stop.reset(token)
+
+
 def seconds_left() -> float:
-    return _deadline.get() - time.monotonic()
+    stop = _stop.get()
+    return 0.0 if stop is not None and stop.is_set() else _deadline.get() - time.monotonic()
 
 
 def out_of_time() -> bool:
