@@ -24,6 +24,7 @@ def read(folder, text, name="model.csv", **options):
         ",source,target,weight\n0,Zoë,1,0.5\n1,1,2,-2\n2,1,1,0.001\n",
         ",i,j,J,\n,Zoë,1,0.5,\n,1,2,-2,\n,1,1,0.001,\n",
         "weight,source,target\n0.5,Zoë,1\n-2,1,2\n0.001,1,1\n",
+        'i,note,j,J\nZoë,"new, unsure",1,0.5\n1,,2,-2\n1,ok,1,0.001\n',
         "J,i,j\n0.5,Zoë,1\n-2,1,2\n0.001,1,1\n",
         "Kopplung,from,to\n0.5,Zoë,1\n-2,1,2\n0.001,1,1\n",
         "I,J,J\nZoë,1,0.5\n1,2,-2\nI,J,J\n1,1,0.001\n",
@@ -54,7 +55,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("a;b;0,5\nb;c;1.234\n", "line 2: '1.234' may hold"),
         ("a;b;1.234,5\n", "line 1"),
         ("a,b,1\n#b,c,1\n", "line 2: .*comment or data"),
-        ("i,j,J,h\na,b,1,2\n", "line 1: the header has 4 columns"),
+        ("i,j,J,h\na,b,1,2\n", "line 2: the column 'h' holds a number"),
+        ("i,j,J\n", "no rows"),
+        ("1,2,1\n2.0,3,1\n", "'2' and '2.0' may be one spin"),
         ("3 2\n1 2 1\n2 3 1\n", "line 1: .*maxcut"),
         ("just a title\n", "line 1"),
         ("a,b,1\nZoë,b,1\n".encode("cp1252"), "line 2 is not UTF-8"),
@@ -78,8 +81,8 @@ def test_labels_are_any_text(tmp_path):
 
 
 def test_lookalike_labels_stay_apart_with_a_warning(tmp_path, caplog):
-    assert read(tmp_path, "1,2,1\n2.0,3,1\n").n == 4
-    assert "'2.0' and '2'" in caplog.text
+    assert read(tmp_path, "Al,Bob,1\nBOB,Cy,1\n").n == 4
+    assert "'Bob' and 'BOB'" in caplog.text
 
 
 def test_evidence_names_numbers_by_label_and_text_by_position(tmp_path):

@@ -94,6 +94,10 @@ def test_weights_beyond_double_range_keep_their_logs(tmp_path):
     assert (model.h[0], model.fixed[0]) == (pytest.approx(400 * math.log(10)), 0)
 
 
+def test_whole_weights_beyond_64_bits_are_not_clipped(tmp_path):
+    assert read(tmp_path, f"MARKOV 1 2 1 1 0 2 1 {10**30}").h[0] == pytest.approx(15 * math.log(10))
+
+
 def test_rounding_of_weights_makes_no_terms(tmp_path):
     a, b, c = np.ix_(*[np.array([-1, 1])] * 3)
     table = np.exp(0.3 * a * b + 0.7 * b * c + 0.1)

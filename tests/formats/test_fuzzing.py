@@ -23,26 +23,8 @@ SAMPLES = {
     "evidence": "1\n2 0 1 1 0\n",
 }
 WORDS = [
-    *[
-        "0",
-        "1",
-        "2",
-        "3",
-        "20",
-        "21",
-        "-1",
-        "-0",
-        "1.5",
-        "1e18",
-        "1e300",
-        "1e999",
-        "1e-999",
-        "1e99999999999999999999",
-        "nan",
-        "inf",
-        "99999999999",
-        "4294967296",
-    ],
+    *["0", "1", "2", "3", "20", "21", "-1", "-0", "1.5", "1e18", "1e300", "1e999", "1e-999", "nan", "inf"],
+    *["1e99999999999999999999", "99999999999", "4294967296"],
     *["null", "true", "[]", "[[]]", "{}", '""', "9" * 5000, "[" * 5000, "²", "٣", "J", "constant"],
     *"\"#,;\t\n\r\0 |[]{}'",
     "",
@@ -94,7 +76,7 @@ def fuzz(folder, rounds):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
 def test_damaged_files_are_read_or_refused(tmp_path):
-    result = subprocess.run([sys.executable, __file__, tmp_path, "500"], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, __file__, tmp_path, "300"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
 

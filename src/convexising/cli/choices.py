@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from convexising.relaxations.relaxation import Relaxation
 
 RELAXATION_NAMES = "mean-field, bethe, tree-reweighted, sherali-adams or sum-of-squares"
-_METHOD_NAMES = "message-passing, newton, double-loop, interior-point, conic, ellipsoid or min-cut"
+METHOD_NAMES = "message-passing, newton, double-loop, interior-point, conic, ellipsoid or min-cut"
 
 RelaxationName = Annotated[str, option("R", f"{RELAXATION_NAMES}.", "--relaxation", "-r")]
 MethodName = Annotated[
-    str | None, option("M", f"{_METHOD_NAMES}; by default one is chosen.", "--method", "-m")
+    str | None, option("M", f"{METHOD_NAMES}; by default one is chosen.", "--method", "-m")
 ]
 Level = Annotated[int | None, option("K", "Sherali–Adams: tables on every K spins.", "--level")]
 Conditioning = Annotated[

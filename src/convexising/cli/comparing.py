@@ -96,7 +96,7 @@ def compare(
 def _entries(
     requests: list[str], programs: list[Any], models: dict[str, Any], seconds: float | None
 ) -> list[Any]:
-    """Pairs of relaxation and method. Sherali–Adams stands for the programs, or those that fit every model."""
+    """Pairs of relaxation and method. Sherali–Adams means the programs, or those that fit every model."""
     from convexising.comparing.plan import fitting_levels
 
     pairs = [

@@ -101,14 +101,22 @@ class Labels(dict[str, int]):
         spin = self[cell] = self.spins.setdefault(label, len(self.spins))
         return spin
 
-    def warn_of_lookalikes(self) -> None:
-        """Labels are text, so 1 and 1.0, or a and A, are two spins. That is seldom meant."""
+    def check_lookalikes(self) -> None:
+        """Labels are text, so Bob and BOB are two spins. That may be meant; 2 beside 2.0 hardly is."""
+        first_spelling: dict[str, str] = {}
+        has_warned = False
         for label in self.spins:
             if label.isdigit() and label[0] != "0":
                 continue
-            plain = label.lower()
-            if label[0] in "0123456789" and (value := number(label)) is not None and value.is_integer():
-                plain = str(int(value))
-            if plain != label and plain in self.spins:
-                logger.warning("The labels %s and %s are read as two spins.", quoted(label), quoted(plain))
-                return
+            whole, _, decimals = label.partition(".")
+            if set(decimals) == {"0"} and whole.isdigit() and whole in self.spins:
+                raise InputError(
+                    f"the labels {quoted(whole)} and {quoted(label)} may be one spin or two; respell one"
+                )
+            plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".").lstrip("0")
+            other = (
+                plain if plain != label and plain in self.spins else first_spelling.setdefault(plain, label)
+            )
+            if other != label and not has_warned:
+                logger.warning("The labels %s and %s are read as two spins.", quoted(other), quoted(label))
+                has_warned = True

@@ -115,7 +115,7 @@ def read_native(text: str) -> IsingModel:
             raise InputError(f'this is not a model file, which holds "format": "{NAME}"')
         if (version := data.pop("version", None)) != VERSION:
             raise InputError(
-                f"the file has format version {version!s:.20}, and this release reads version {VERSION}"
+                f"the file has format version {version!r:.20}, and this release reads version {VERSION}"
             )
         return model_from_data(data)
     except InputError:

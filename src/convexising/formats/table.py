@@ -13,15 +13,11 @@ from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger
 from convexising.formats.cells import Labels, filled, number, numbers, rows_of
+from convexising.formats.header import SPOILT_NUMBER, Header, header_in
 from convexising.formats.text import as_cell, quoted
 
 # The first cell of a row that gives the constant. Its second cell is empty.
 CONSTANT = "constant"
-_END_NAME = re.compile(r"(?i)[ijuv]|from|to|source|target|src|dst|row|col(umn)?|(node|spin|site)[ _]?\w?")
-_COUPLING_NAME = re.compile(r"(?i)w|(edge.)?weights?|couplings?|value|strength|j_?ij")
-_INDEX_NAMES = ("", "index", "id", "unnamed: 0")
-# A blank, an error value or a mistyped number, which no column is named.
-_SPOILT_NUMBER = re.compile(r"(?i)\W*(n/?a|none|null|tbd)?\W*|[#=].*|\W*[ol]?\W*\d.*")
 
 
 class _Table:
@@ -33,8 +29,7 @@ class _Table:
         self.cells: list[str] = []
         self.constants: dict[int, str] = {}
         self.titles: dict[int, list[str]] = {}
-        self.header: list[str] = []
-        self.coupling_column, self.has_index = 2, False
+        self.header = Header([])
 
     def read(self) -> None:
         reader, labels, add_end = self.reader, self.labels, self.ends.append
@@ -45,7 +40,7 @@ class _Table:
                 row = self._data_in(row)
                 if not row:
                     continue
-                plain = self.coupling_column == 2 and not self.has_index
+                plain = self.header.coupling == 2 and not self.header.extras
             add_end(labels[row[0]])
             add_end(labels[row[1]])
             self.cells.append(row[2])
@@ -53,64 +48,50 @@ class _Table:
 
     def _data_in(self, row: list[str]) -> list[str]:
         """The cells i, j and J, or none if this row is not a term."""
-        line, cells = self.reader.line_num, filled(row[self.has_index :])
-        if not cells or cells == self.header:
+        line = self.reader.line_num
+        if filled(row) in ([], self.header.names):
             return []
-        if len(cells) == 2 and cells[0].lower() == CONSTANT:
+        if len(cells := filled(row)) == 2 and cells[0].lower() == CONSTANT:
             self.constants[line] = cells[1]
             return []
-        if len(cells) == 3 and number(cells[self.coupling_column]) is not None:
-            cells.append(cells.pop(self.coupling_column))
-            return cells
-        if cells[0].startswith("#") and (self.lines or self.header or not self._take_header(row)):
-            if len(cells) == 3:
-                self.titles[line] = cells
-        elif self.lines or self.header:
+        has_begun = self.lines or self.header.names
+        try:
+            cells = self.header.term_cells(row)
+            if len(cells) == 3 and number(cells[self.header.coupling]) is not None:
+                cells.append(cells.pop(self.header.coupling))
+                return cells
+            header = None if has_begun else header_in(row)
+        except InputError as error:
+            raise InputError(f"line {line}: {error}") from None
+        is_comment = row[0].lstrip().startswith("#")
+        if header is not None:
+            self.header = header
+        elif has_begun and cells and not is_comment:
             raise self.fault(line, cells)
-        elif not self._take_header(row):
+        elif len(cells) == 3 or (cells and not is_comment):
             self.titles[line] = cells
         return []
 
-    def _take_header(self, row: list[str]) -> bool:
-        """Note the order of the columns, if this row names them in a way that we know."""
-        has_index = row[0].strip().lower() in _INDEX_NAMES and len(filled(row[1:])) == 3
-        names = [name.lstrip("#") for name in filled(row[has_index:])]
-        couplings = [column for column, name in enumerate(names) if _COUPLING_NAME.fullmatch(name)]
-        if not couplings and "J" in names and "I" not in names:
-            couplings = [names.index("J")] * ("j" in names or "i" not in names)
-        ends = [name for name in names if _END_NAME.fullmatch(name)]
-        if len(names) > 3 and len(ends) >= 2:
-            raise InputError(
-                f"line {self.reader.line_num}: the header has {len(names)} columns, but a table has just "
-                "i, j and J; remove the others, and give each field a row with i = j"
-            )
-        if len(names) != 3 or not (couplings or len(ends) >= 2) or _SPOILT_NUMBER.fullmatch(names[2]):
-            return False
-        if not couplings and not _END_NAME.fullmatch(names[0]):
-            couplings = [0]
-        self.header, self.has_index = names, has_index
-        self.coupling_column = couplings[-1] if couplings else 2
-        return True
-
     def fault(self, line: int, cells: list[str]) -> InputError:
         if len(cells) == 3:
-            return InputError(f"line {line}: {quoted(cells[self.coupling_column])} is not a plain number")
+            return InputError(f"line {line}: {quoted(cells[self.header.coupling])} is not a plain number")
         advice = ""
         if len(cells) == 2 and all(map(str.isdigit, cells)) and line <= min(self.lines, default=line):
             advice = "; if this is a max-cut graph, name the format maxcut"
         elif len(cells) == 4 and self.reader.dialect.delimiter == "," and cells[3].isdigit():
             advice = "; a decimal comma needs quotes, or semicolons between cells"
         shown = quoted(self.reader.dialect.delimiter.join(cells))
-        return InputError(f"line {line}: {shown} has {len(cells)} cells, but a row is i, j, J{advice}")
+        count = f"{len(cells)} cell{'s' * (len(cells) != 1)}"
+        return InputError(f"line {line}: {shown} has {count}, but a row is i, j, J{advice}")
 
     def require_true_titles(self) -> None:
         """Refuse to pass over a row that may be data with a mistake in it."""
         for line, cells in self.titles.items():
             names_spin = len(cells) > 1 and any(cell in self.labels.spins for cell in cells[:2])
             is_numeric = len(cells) > 1 and all(number(cell) is not None for cell in cells[:2])
-            if self.header and not names_spin:
+            if self.header.names and not names_spin:
                 continue
-            spoilt = len(cells) >= 3 and _SPOILT_NUMBER.fullmatch(cells[-1]) and len(cells) <= 4
+            spoilt = len(cells) >= 3 and SPOILT_NUMBER.fullmatch(cells[-1]) and len(cells) <= 4
             if names_spin or is_numeric or spoilt or not self.lines:
                 raise self.fault(line, cells)
             if len(cells) > 1 and not cells[0].startswith("#"):
@@ -126,13 +107,13 @@ def read_table(text: str) -> IsingModel:
             f"line {table.reader.line_num}: a label is blank, or a quote is not closed"
         ) from None
     table.require_true_titles()
-    if not (table.lines or table.header):
+    if not (table.lines or table.constants):
         raise InputError("there are no rows of the form i, j, J")
     cells, lines = [*table.cells, *table.constants.values()], table.lines + array("q", table.constants)
     values = numbers(cells, lines, table.reader.dialect.delimiter)
     ends, labels = np.array(table.ends, dtype=np.int64).reshape(-1, 2), list(table.labels.spins)
     _require_no_commented_rows(text, labels, ends, table.lines)
-    table.labels.warn_of_lookalikes()
+    table.labels.check_lookalikes()
     constant, values, loops = values[len(ends) :].sum(), values[: len(ends)], ends[:, 0] == ends[:, 1]
     blocks = [(ends[loops, :1], values[loops]), (ends[~loops], values[~loops])]
     return IsingModel.from_terms(len(labels), blocks, constant=constant, labels=labels)
@@ -162,12 +143,13 @@ def write_table(model: IsingModel, separator: str) -> Iterator[str]:
             raise InputError(
                 f"label {model.labels[spin]!r} would not read back as a spin of its own; write an .ising file"
             )
+    seen.check_lookalikes()
     # A row for every field keeps the spins in order, and keeps those that have no edge.
     rows = chain(
         [("i", "j", "J")],
         zip(names, names, model.h.tolist(), strict=True),
         zip(*np.array(names, dtype=object)[model.edges.T], model.couplings.tolist(), strict=True),
-        [(CONSTANT, "", model.constant)] * (model.constant != 0),
+        [(CONSTANT, "", model.constant)] * (model.constant != 0 or model.n == 0),
     )
     plain = all(name.isalnum() for name in names)
     while batch := list(islice(rows, 10_000)):

@@ -16,6 +16,7 @@ from convexising.formats.text import quoted
 
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"\s")
+_DIGITS_ALONE = re.compile(r"[ \n]*+[0-9][0-9 \n]*+")
 
 
 class Tokens:
@@ -25,13 +26,10 @@ class Tokens:
         self._text = (re.sub(r"#.*", "", text) if "#" in text else text).replace("−", "-")
         parts: list[Floats] = [np.empty(0)]
         for chunk in self._chunks():
-            words = chunk.split()
             try:
-                if "_" in chunk:
-                    raise ValueError("Python would read 1_0 as 10")
-                parts.append(np.array(words, dtype=np.float64))
+                parts.append(_parsed(chunk))
             except ValueError:
-                self._refuse_word(words, sum(map(len, parts)))
+                self._refuse_word(chunk.split(), sum(map(len, parts)))
         self.values = np.concatenate(parts)
 
     def __len__(self) -> int:
@@ -111,6 +109,17 @@ class Tokens:
         if np.signbit(value):
             return f"has the negative weight {value:g}; tables hold weights, not their logs"
         return f"has the weight {value:g}, which is not finite"
+
+
+def _parsed(chunk: str) -> Floats:
+    if _DIGITS_ALONE.fullmatch(chunk):
+        # Counts and scopes are half of a file's numbers, and read several times faster as integers.
+        whole = np.fromstring(chunk, dtype=np.int64, sep=" ")
+        if whole.max() < 2**53:
+            return whole.astype(np.float64)
+    if "_" in chunk:
+        raise ValueError("Python would read 1_0 as 10")
+    return np.array(chunk.split(), dtype=np.float64)
 
 
 def _log_of_decimal(word: str) -> float:

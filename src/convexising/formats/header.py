@@ -1,0 +1,59 @@
+"""Telling from an edge table's header which column is which."""
+
+import re
+from typing import NamedTuple
+
+from convexising.core.errors import InputError
+from convexising.formats.cells import filled, number
+from convexising.formats.text import quoted
+
+_END = re.compile(r"(?i)[ijuv]|from|to|source|target|src|dst|row|col(umn)?|(node|spin|site)[ _]?\w?")
+_COUPLING = re.compile(r"(?i)w|(edge.)?weights?|couplings?|value|strength|j_?ij")
+_INDEX = ("", "index", "id", "unnamed: 0")
+# A blank, an error value or a mistyped number, which no column is named.
+SPOILT_NUMBER = re.compile(r"(?i)\W*(n/?a|none|null|tbd)?\W*|[#=].*|\W*[ol]?\W*\d.*")
+
+
+class Header(NamedTuple):
+    """The names as written; the place of J among i, j and J; and the names of other columns by position."""
+
+    names: list[str]
+    coupling: int = 2
+    extras: dict[int, str] | None = None
+
+    def term_cells(self, row: list[str]) -> list[str]:
+        """The row without its other columns. Numbers there may be fields, so they are not passed over."""
+        if not self.extras:
+            return filled(row)
+        for column, name in self.extras.items():
+            if name.lower() not in _INDEX and column < len(row) and number(row[column]) is not None:
+                raise InputError(
+                    f"the column {quoted(name)} holds a number, but a table has just i, j and J; "
+                    "remove the column, and give each field a row with i = j"
+                )
+        return filled([cell for column, cell in enumerate(row) if column not in self.extras])
+
+
+def header_in(row: list[str]) -> Header | None:
+    """The header, if this row names the columns in a way that we know."""
+    names = {column: cell.strip().lstrip("#") for column, cell in enumerate(row) if cell.strip()}
+    extras = {}
+    if names.get(0, "").lower() in _INDEX and len(names.keys() - {0}) >= 3:
+        extras[0] = names.pop(0, "")
+    if len(names) > 3:
+        known = {
+            column for column, name in names.items() if _END.fullmatch(name) or _COUPLING.fullmatch(name)
+        }
+        if len(known) > 3:
+            raise InputError("the header names more columns of spins and couplings than just i, j and J")
+        extras |= {column: names.pop(column) for column in names.keys() - known}
+    three = list(names.values())
+    if len(three) != 3 or SPOILT_NUMBER.fullmatch(three[2]):
+        return None
+    couplings = [place for place, name in enumerate(three) if _COUPLING.fullmatch(name)]
+    if not couplings and "J" in three and "I" not in three and ("j" in three or "i" not in three):
+        couplings = [three.index("J")]
+    others = [place for place, name in enumerate(three) if not _END.fullmatch(name)]
+    if not couplings and len(others) > 1:
+        return None
+    return Header(filled(row), (couplings or others or [2])[-1], extras)
