@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from typing import Any
@@ -13,7 +14,7 @@ from convexising.core.errors import (
     require_count,
     require_positive,
 )
-from convexising.core.model import IsingModel
+from convexising.core.model import IsingModel, require_model
 from convexising.core.progress import time_limit
 from convexising.core.resources import default_memory
 from convexising.methods.choices import Method
@@ -58,8 +59,7 @@ def certify(
     Raises:
         ConvergenceError: The `digits` were not reached.
     """
-    if not isinstance(model, IsingModel):
-        raise InputError(f"model must be an IsingModel, not {type(model).__name__}; `read` loads a file")
+    require_model(model)
     for name, limit in (("seconds", seconds), ("memory", memory), ("width", width)):
         if limit is not None:
             require_positive(name, limit)
@@ -74,11 +74,14 @@ def certify(
         with time_limit(seconds):
             return _certify_optimum(model, relaxation, method, digits)
 
-    from convexising.certifying.log_z import certify_log_z
-
     _refuse({"method": method, "digits": digits}, "needs a relaxation; for log Z, give `width` or `seconds`")
-    with time_limit(DEFAULT_SECONDS if seconds is None and width is None else seconds):
-        return certify_log_z(model, memory or default_memory(), width or 0.0, spins, executor, seed)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}")
+
+    from convexising.certifying.request import Request
+
+    seconds = seconds or (math.inf if width else DEFAULT_SECONDS)
+    return Request(model, spins, seconds, memory or default_memory(), width or 0.0, seed).certify(executor)
 
 
 def _refuse(options: dict[str, object], reason: str) -> None:
@@ -96,9 +99,10 @@ def _certify_optimum(
         raise InputError(f"method must be a value such as Newton(), not {method!r}")
     if digits is not None:
         require_count("digits", digits)
-    certificate = Certificate(model, _optimum_claims(model.without_fixed(), relaxation, method, digits))
+    claims = _optimum_claims(model.without_fixed(), relaxation.without_fixed(model), method, digits)
+    certificate = Certificate(model, claims)
     optimum = certificate.bounds.optimum
-    if digits is not None and (reached := optimum.upper - optimum.lower) > Decimal(f"1e-{digits}"):
+    if digits is not None and (reached := optimum.width) > Decimal(f"1e-{digits}"):
         raise ConvergenceError(
             f"the {relaxation} optimum was enclosed to a width of {reached:.2g}, not 1e-{digits}; "
             "ask for fewer digits, or allow more time"

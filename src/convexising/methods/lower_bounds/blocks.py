@@ -25,6 +25,7 @@ _BYTES_PER_ENTRY = 40
 _BYTES_PER_LINK = 500
 _MOST_NEW_TERMS = 3e5
 _MOST_SWEEPS = 12
+_MOST_PLANS = 100
 _PLANNING_SHARE = 0.4
 
 
@@ -33,9 +34,9 @@ class _Style:
     """One way to start a partition, and the number of blocks to try with it next."""
 
     line: Ints | None  # blocks are slabs along this order of the spins, or else scattered
-    count: float = 3.0
-    step: float = 2.0
-    direction: int = 1
+    count: float = 8.0
+    step: float = 1.5
+    direction: int = -1
     loss: float = math.inf
 
     def start(self, n: int, rng: np.random.Generator) -> tuple[Ints, float]:
@@ -45,8 +46,7 @@ class _Style:
         return np.argsort(self.line) * count // n, 0.2
 
     def move(self, direction: int) -> None:
-        if direction != self.direction:
-            self.step = max(math.sqrt(self.step), 1.1)
+        self.step = min(self.step**1.5, 3.0) if direction == self.direction else max(self.step**0.5, 1.1)
         self.count, self.direction = max(self.count * self.step**direction, 1.0), direction
 
 
@@ -107,15 +107,12 @@ class BlocksProver(Prover):
 
     def _search(self, effort: Effort) -> Plan | None:
         best = None
-        for style in self._styles:
-            style.loss, style.step = math.inf, max(style.step, 1.3)
-        for turn in range(300):
+        for turn in range(_MOST_PLANS):
             if out_of_time():
                 break
-            # Each style is tried until it fits, then the best one gets two turns in three.
-            style = self._styles[turn // 3 % 3 if best else turn % 3]
-            if best and turn % 3 and all(each.loss < math.inf for each in self._styles):
-                style = min(self._styles, key=lambda each: each.loss)
+            # The best style so far gets two turns in three.
+            leader = min(self._styles, key=lambda each: each.loss)
+            style = leader if turn % 3 < 2 else self._styles[self._rng.integers(len(self._styles))]
             plan = make_plan(
                 self.model, *style.start(self.model.n, self._rng), self._means, effort, self._rng
             )

@@ -32,9 +32,12 @@ class Components(Claim):
         return cost_of_parts(self.parts, self._models(model))
 
     def check(self, model: IsingModel) -> Bounds:
-        parts = list(map(check_part, self.parts, self._models(model)))
-        return Bounds(
-            log_z=sum((part.log_z for part in parts), around(model.constant, 0.0)),
-            lower_method=" + ".join(dict.fromkeys(str(part.lower_method) for part in parts)) or None,
-            upper_method=" + ".join(dict.fromkeys(str(part.upper_method) for part in parts)) or None,
-        )
+        return added(model.constant, list(map(check_part, self.parts, self._models(model))))
+
+
+def added(constant: float, parts: list[Bounds]) -> Bounds:
+    return Bounds(
+        log_z=sum((part.log_z for part in parts), around(constant, 0.0)),
+        lower_method=" + ".join(dict.fromkeys(str(part.lower_method) for part in parts)) or None,
+        upper_method=" + ".join(dict.fromkeys(str(part.upper_method) for part in parts)) or None,
+    )

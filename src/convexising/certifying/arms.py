@@ -1,0 +1,84 @@
+"""The provers that compete for time, and a forecast of what each would do with more."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from convexising.certifying.goal import Goal
+from convexising.methods.bethe_lower import BetheLowerProver
+from convexising.methods.elimination.exact_prover import ExactProver
+from convexising.methods.elimination.pruned_prover import PrunedProver
+from convexising.methods.lower_bounds.blocks import BlocksProver
+from convexising.methods.lower_bounds.mean_field import MeanFieldProver
+from convexising.methods.lower_bounds.mixture import MixtureProver
+from convexising.methods.prover import Prover
+from convexising.methods.sum_of_squares.prover import SumOfSquaresProver
+from convexising.proofs.bounds import Interval
+
+GROWTH = 3.0  # from one of a prover's slices to the next
+_FIRST_RATE = 0.25
+
+
+class Arm:
+    """A prover at work on one goal, with the slices of time that it had and what they gave.
+
+    Attributes:
+        offered: Its longest slice so far, used or not.
+        longest: No slice may exceed this. It is 0 once the prover is of no more use.
+    """
+
+    def __init__(self, goal: Goal, build: Callable[[], Prover]) -> None:
+        self.goal, self._build = goal, build
+        self.prover = build()
+        self.offered, self.longest = 0.0, math.inf
+        self.history: list[tuple[float, Interval]] = []
+
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.prover, ExactProver)
+
+    def restart(self) -> None:
+        self.prover, self.offered, self.history = self._build(), self.offered / GROWTH, []
+
+    def record(self, seconds: float, log_z: Interval) -> None:
+        """Note what a slice proved, which is the whole line if it found nothing new."""
+        if self.history:
+            seconds, log_z = max(seconds, 1.5 * self.history[-1][0]), log_z & self.history[-1][1]
+        self.history.append((seconds, log_z))
+
+    def gain(self, seconds: float) -> float:
+        """By how much a slice of this length might narrow the goal's interval.
+
+        The distance from each of its ends to the goal's other end is taken to fall as a power of the time.
+        """
+        best, gain = self.goal.bounds.log_z, 0.0
+        for side in self.prover.sides:
+            ends = (
+                Interval(own.lower, best.upper) if side == "lower" else Interval(best.lower, own.upper)
+                for _, own in self.history
+            )
+            points = [(time, float(end.width)) for (time, _), end in zip(self.history, ends, strict=True)]
+            points = [(time, distance) for time, distance in points[-3:] if 0 < distance < math.inf]
+            if points:
+                time, distance = points[-1]
+                rates = [
+                    math.log(earlier / distance) / math.log(time / then) for then, earlier in points[:-1]
+                ]
+                rate = sum(rates) / len(rates) if rates else _FIRST_RATE
+                gain += max(self.goal.width - distance * max(seconds / time, 1.0) ** -rate, 0.0)
+        return gain
+
+
+def arms_for(goal: Goal, memory: float, exact_memory: float, seed: int) -> list[Arm]:
+    """Every prover, in the order of their first turns."""
+    model = goal.model
+    builders: list[Callable[[], Prover]] = [
+        partial(ExactProver, model, exact_memory),
+        partial(MeanFieldProver, model, memory, seed),
+        partial(PrunedProver, model, memory),
+        partial(SumOfSquaresProver, model, memory),
+        partial(MixtureProver, model, memory, seed),
+        partial(BlocksProver, model, memory, seed),
+        partial(BetheLowerProver, model, memory),
+    ]
+    return [Arm(goal, build) for build in builders]

@@ -1,0 +1,39 @@
+"""One model whose log Z is wanted, with the best claim so far on each side."""
+
+import numpy as np
+
+from convexising.core.model import IsingModel
+from convexising.proofs.bounds import Bounds, intersect
+from convexising.proofs.checking import check_claim
+from convexising.proofs.claim import Claim
+from convexising.proofs.claims.termwise import Termwise
+
+# Beside the size of the model, a narrower interval is all rounding error.
+_ROUNDING = 1e-13
+
+
+class Goal:
+    def __init__(self, model: IsingModel) -> None:
+        self.model = model
+        self._lower: Claim = Termwise()
+        self._upper = self._lower
+        self.bounds = check_claim(self._lower, model)
+        self._least_width = _ROUNDING * (model.n + sum(np.abs(b.coefficients).sum() for b in model.blocks))
+        self.is_exact = self.width <= self._least_width
+
+    @property
+    def width(self) -> float:
+        return float(self.bounds.log_z.width)
+
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        return (self._lower,) if self._lower is self._upper else (self._lower, self._upper)
+
+    def consider(self, claim: Claim, bounds: Bounds, is_exact: bool = False) -> None:
+        """Keep a checked claim for each side on which it is the best."""
+        old, self.bounds = self.bounds.log_z, intersect([self.bounds, bounds])
+        if bounds.log_z.lower > old.lower:
+            self._lower = claim
+        if bounds.log_z.upper < old.upper:
+            self._upper = claim
+        self.is_exact |= is_exact or self.width <= self._least_width

@@ -1,0 +1,85 @@
+"""Which prover gets the next slice of time, and how long a slice.
+
+Each prover first gets a few short slices. After that its share of the time that is left is in proportion to
+its forecast gain. It climbs towards that share by slices that triple, which keep the forecast true, and takes
+the rest in one piece, because many provers start afresh on each call. Short slices go first.
+"""
+
+from typing import NamedTuple
+
+from convexising.certifying.arms import GROWTH, Arm
+
+_SHORTEST = 0.03
+_TRIAL_SHARE = 0.012  # of the whole time: a slice this short is given whatever the forecast
+_UNTRIED_SHARE = 0.2  # of the best gain: the forecast for a prover that has declined every slice so far
+_LEAST_STEP = 1.5  # a slice is worth giving only if it is this much longer than the last
+_FIRST_EXACT = 0.5
+
+
+class Offer(NamedTuple):
+    arm: Arm
+    seconds: float
+
+
+class Budget(NamedTuple):
+    """The seconds in all and those left, for each of `lanes` threads."""
+
+    whole: float
+    left: float
+    lanes: int
+    stops_early: bool  # at a target width, so that a long exact elimination may not be needed
+
+
+def next_offer(idle: list[Arm], busy: list[Arm], budget: Budget) -> Offer | None:
+    """The slice to start now, if any is worth giving."""
+    goals = len({id(arm.goal) for arm in idle + busy})
+    fair = budget.left * min(budget.lanes / max(goals, 1), 1)
+    exact, others = [arm for arm in idle if arm.is_exact], [arm for arm in idle if not arm.is_exact]
+    if first := _worthwhile([Offer(arm, min(_FIRST_EXACT, budget.left)) for arm in exact if not arm.offered]):
+        return first
+    short = max(_SHORTEST, _TRIAL_SHARE * budget.whole * min(budget.lanes / max(goals, 1), 1))
+    trials = [Offer(arm, _rung(arm)) for arm in others if _rung(arm) <= min(short, budget.left)]
+    if trial := _worthwhile(trials):
+        return trial
+    offer = _worthwhile(_shares(others, [arm for arm in busy if not arm.is_exact], budget))
+    # Exact elimination declines at no cost until the time is enough, and then it beats everything.
+    exact_seconds = min(GROWTH * offer.seconds, fair) if offer and budget.stops_early else fair
+    return _worthwhile([Offer(arm, exact_seconds) for arm in exact]) or offer
+
+
+def last_offer(idle: list[Arm], budget: Budget) -> Offer | None:
+    """All the time that is left, for the most promising of these provers."""
+    arm = max(idle, key=lambda arm: arm.gain(GROWTH * max(arm.offered, budget.left)), default=None)
+    return arm and Offer(arm, min(budget.left, arm.longest))
+
+
+def _rung(arm: Arm) -> float:
+    return max(GROWTH * arm.offered, _SHORTEST)
+
+
+def _worthwhile(offers: list[Offer]) -> Offer | None:
+    capped = (Offer(arm, min(seconds, arm.longest)) for arm, seconds in offers)
+    longer = (offer for offer in capped if offer.seconds > _LEAST_STEP * offer.arm.offered)
+    return min(longer, key=lambda offer: offer.seconds, default=None)
+
+
+def _shares(idle: list[Arm], busy: list[Arm], budget: Budget) -> list[Offer]:
+    gains = {arm: arm.gain(min(budget.left, arm.longest)) for arm in idle + busy if arm.history}
+    untried = _UNTRIED_SHARE * max(gains.values(), default=0.0)
+    gains |= {arm: untried or arm.goal.width for arm in idle if not arm.history}
+    shares, total = {}, 0.0
+    # Going down the gains, a prover joins only if its share would be a real step beyond its last slice.
+    for arm in sorted(gains, key=gains.__getitem__, reverse=True):
+        share = min(
+            budget.left * min(budget.lanes * gains[arm] / (total + gains[arm] or 1.0), 1), arm.longest
+        )
+        if arm in busy or share > _LEAST_STEP * max(arm.offered, _SHORTEST):
+            # One that has not yet taken a slice may well decline again, so no time is held for it.
+            shares[arm], total = share, total + gains[arm] * bool(arm.history)
+    offers = []
+    for arm in idle:
+        if arm in shares:
+            share = budget.left * min(budget.lanes * gains[arm] / total, 1) if arm.history else shares[arm]
+            is_last = share < (GROWTH + 1) * _rung(arm) if arm.history else share < _rung(arm)
+            offers.append(Offer(arm, share if is_last else _rung(arm)))
+    return offers
