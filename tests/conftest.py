@@ -23,3 +23,14 @@ def data():
     if not folder.is_dir():
         pytest.skip("the reference models are absent; set CONVEXISING_DATA")
     return folder
+
+
+@pytest.fixture
+def empty_folder(tmp_path, monkeypatch):
+    """Work in an empty folder, and draw without a screen."""
+    import matplotlib.pyplot as plt
+
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    yield tmp_path
+    plt.close("all")

@@ -1,0 +1,25 @@
+"""Add a constraint to a CVXPY program, and read its price from the dual.
+
+Holding the magnetisation at M makes the optimum a concave function of M, and the dual is its slope.
+"""
+
+import cvxpy as cp
+
+import convexising as ci
+
+
+def main(side=3, magnetisations=(2.0, 4.0, 6.0)):
+    model = ci.generators.lattice((side, side), 0.2)
+    program, results = ci.SheraliAdams(level=2).formulate(model), []
+    for total in magnetisations:
+        estimate = program.solve(constraints={"magnetisation": cp.sum(program.means) == total})
+        price = float(program.duals["magnetisation"])
+        print(
+            f"Σ means = {estimate.means.sum():.3f}: value {estimate.value:.5f} ({estimate.kind}), slope {price:.4f}"
+        )
+        results.append((estimate, price))
+    return results
+
+
+if __name__ == "__main__":
+    main()
