@@ -12,7 +12,7 @@ from convexising.core.errors import ConvergenceError, NotApplicableError, TooLar
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, seconds_left
 from convexising.core.resources import require_memory
-from convexising.graphs.flips import require_attractive
+from convexising.graphs.flips import require_attractive, require_ferromagnetic
 from convexising.graphs.structure import components
 from convexising.methods.choices import Ellipsoid, Method, MinCut, Newton
 from convexising.methods.long_numbers import box_claim, spare_bits
@@ -64,12 +64,10 @@ def _by_ellipsoid(model: IsingModel, relaxation: Relaxation, eps: float, digits:
 def _by_boxes(
     model: IsingModel, relaxation: Relaxation, method: Method | None, digits: int | None
 ) -> list[Claim]:
+    if isinstance(method, Newton):
+        require_ferromagnetic(model, "Newton's method")
     signs, component = _orientation(model, relaxation)
     is_mixed, is_silent = special_spins(model, relaxation.name, signs, component)
-    if is_mixed.any() and isinstance(method, Newton):
-        raise NotApplicableError(
-            "Newton's method needs a ferromagnet, but fields here oppose; name no method"
-        )
     places = DEFAULT_DIGITS if digits is None else int(digits)
     entries, least_bits = model.n + 2 * model.m, spare_bits(model) + math.ceil(places * math.log2(10)) + 8
     require_memory(entries * (1000 + 3 * least_bits), f"a proof to {places} digits", "ask for fewer")
