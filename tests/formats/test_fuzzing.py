@@ -18,8 +18,9 @@ SAMPLES = {
     "csv": 'Title\n,i,j,J\n0,a,b,0.5\n1,"b",c,"1,5"\n2,c,c,-1e-3\n,constant,,2\n',
     "tsv": "a;b;0,5\n# note\nb;c;1\nc;c;2\n",
     "maxcut": "3 3\n1 2 1\n2 3 -1\n1 3 2.5\n",
-    "ising": '{"format": "convexising model", "version": 1, "n": 3, "constant": 1, "fixed": [0, 0, 1], "labels": '
-    '["a", [1, 2], {"set": [3]}], "terms": [{"spins": [[0, 1], [1, 2]], "coefficients": [1, 2.5]}]}',
+    "ising": '{"format": "convexising model", "version": 1, "n": 3, "constant": 1, "fixed": [0, 0, 1], '
+    '"labels": ["a", [1, 2], {"set": [3]}], '
+    '"terms": [{"spins": [[0, 1], [1, 2]], "coefficients": [1, 2.5]}]}',
     "evidence": "1\n2 0 1 1 0\n",
 }
 WORDS = [

@@ -79,7 +79,7 @@ def certify(
 def check(
     certificate: Annotated[str, typer.Argument(metavar="CERT", help="A file that `certify --out` wrote.")],
     file: Annotated[
-        str | None, typer.Argument(metavar="[FILE]", help="Your model; by default the one inside CERT.")
+        str | None, typer.Argument(metavar="FILE", help="Your model; by default the one inside CERT.")
     ] = None,
     seconds: Annotated[float | None, o.option("S", "Refuse a check that would take longer.")] = None,
     memory: o.Memory = None,

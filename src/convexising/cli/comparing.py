@@ -30,7 +30,7 @@ def spread_numbers(words: list[str]) -> list[str]:
 
 def compare(
     files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]...", help="Models; by default a built-in example.")
+        list[str] | None, typer.Argument(metavar="FILE", help="Models; by default a built-in example.")
     ] = None,
     beta: Annotated[list[float] | None, o.option("B...", "Scale each model by each of these.")] = None,
     relaxation: Annotated[

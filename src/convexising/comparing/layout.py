@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Iterable, Iterator
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
 from typing import NamedTuple
 
 from convexising.comparing.rows import Row, by_case, case_name
@@ -45,7 +45,9 @@ def _sections(rows: list[Row]) -> Iterator[_Section]:
         style = f".{places}f" if places >= 0 else ".6e"
         lines = [(row.value, _cells(row, style)) for row in ladder] + list(_reference_lines(case[0], style))
         lines.sort(key=lambda line: math.inf if line[0] is None else -line[0])
-        proofs = [_proof_cells(row) for row in ladder if (row.proved_lower, row.proved_upper) != (None, None)]
+        proofs = [
+            _proof_cells(row, style) for row in ladder if (row.proved_lower, row.proved_upper) != (None, None)
+        ]
         tables = [_without_empty_columns(each) for each in ([cells for _, cells in lines], proofs) if each]
         notes = [f"{row.label}: {row.note}" for row in ladder if row.note]
         yield _Section(case_name(model, beta), tables, notes)
@@ -53,9 +55,9 @@ def _sections(rows: list[Row]) -> Iterator[_Section]:
 
 def _cells(row: Row, style: str) -> dict[str, str]:
     mark = "!" if row.status != "ok" else "" if row.is_global else "*"
-    gap = "" if row.gap is None else _brief(row.gap, "+")
+    gap = "" if row.gap is None else _brief(row.gap, 4)
     if row.gap is None and row.gap_lower is not None and row.gap_upper is not None:
-        gap = f"{_brief(row.gap_lower, '+')} to {_brief(row.gap_upper, '+')}"
+        gap = " to ".join(dict.fromkeys(_brief(end, 2) for end in (row.gap_lower, row.gap_upper)))
     return {
         "relaxation": row.label,
         "value": "" if row.value is None else format(row.value, style),
@@ -72,29 +74,33 @@ def _reference_lines(row: Row, style: str) -> Iterator[tuple[float, dict[str, st
         yield row.log_z, {"relaxation": "log Z", "value": format(row.log_z, style), "kind": "exact"}
     for end, sign, rounding in ((row.log_z_upper, "≤", ROUND_CEILING), (row.log_z_lower, "≥", ROUND_FLOOR)):
         if end is not None:
-            yield end, {"relaxation": f"log Z {sign}", "value": _directed(end, rounding), "kind": "proved"}
+            yield (
+                end,
+                {"relaxation": f"log Z {sign}", "value": _directed(end, style, rounding), "kind": "proved"},
+            )
 
 
-def _proof_cells(row: Row) -> dict[str, str]:
+def _proof_cells(row: Row, style: str) -> dict[str, str]:
     return {
         "proved": row.label,
-        "log Z ≥": _directed(row.proved_lower, ROUND_FLOOR),
-        "log Z ≤": _directed(row.proved_upper, ROUND_CEILING),
-        "optimum ≥": _directed(row.optimum_lower, ROUND_FLOOR),
-        "optimum ≤": _directed(row.optimum_upper, ROUND_CEILING),
+        "log Z ≥": _directed(row.proved_lower, style, ROUND_FLOOR),
+        "log Z ≤": _directed(row.proved_upper, style, ROUND_CEILING),
+        "optimum ≥": _directed(row.optimum_lower, style, ROUND_FLOOR),
+        "optimum ≤": _directed(row.optimum_upper, style, ROUND_CEILING),
     }
 
 
-def _directed(end: float | None, rounding: str) -> str:
-    return "" if end is None else f"{Context(_DIGITS, rounding).plus(Decimal(end)):g}"
+def _directed(end: float | None, style: str, rounding: str) -> str:
+    """A proved end, rounded outward."""
+    with localcontext(rounding=rounding):
+        return "" if end is None else format(Decimal(end), style)
 
 
-def _brief(value: float, sign: str) -> str:
-    if abs(value) < 1e-3:
-        return format(value, f"{sign}.0e") if value else "0"
-    return format(
-        value, f"{sign}.4f" if abs(value) < 10 else f"{sign}.2f" if abs(value) < 1e3 else f"{sign}.0f"
-    )
+def _brief(gap: float, places: int) -> str:
+    """Up to this many decimal places, and fewer as the gap grows."""
+    if abs(gap) < 10 ** (1 - places) / 2:
+        return f"{gap:+.0e}" if gap else "0"
+    return f"{gap:+.{max(places + 1 - len(str(int(abs(gap)))), 0)}f}"
 
 
 def _count(count: int) -> str:
@@ -110,6 +116,8 @@ def _legend(rows: list[Row]) -> Iterator[str]:
     if rows:
         yield "kind: an upper or lower bound on log Z, up to solver tolerance, or an estimate."
         yield "gap: value − log Z.  means: largest error in a mean.  size: number of unknowns."
+    if any(" rounded to " in row.relaxation for row in rows):
+        yield "mixture, product: distributions rounded from that Sherali–Adams solve."
     if any(row.kind and row.status == "ok" and not row.is_global for row in rows):
         yield "* Not known to be the relaxation's global optimum."
     if any(row.kind and row.status != "ok" for row in rows):

@@ -99,8 +99,11 @@ class _Sweep:
             )
 
     def _has(self, keys: list[str]) -> bool:
-        # A failure may have been the worker's, so it is tried again.
-        return all(key in self.done and self.done[key].status != "failed" for key in keys)
+        """Whether these rows are done. A failure may have been the worker's, so it is tried again."""
+        rows = list(map(self.done.get, keys))
+        return all(
+            row and row.status != "failed" and (row.log_z, row.log_z_upper) != (None, None) for row in rows
+        )
 
     def rows(self) -> tuple[Row, ...]:
         return tuple(self.done[key] for keys in self.keys.values() for key in keys if key in self.done)

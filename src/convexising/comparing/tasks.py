@@ -113,14 +113,14 @@ def run_entry(case: Case, entry: Entry) -> list[Outcome]:
     _warm_up(type(relaxation), method and type(method), ferromagnetic_signs(model) is not None)
     row, estimate = _attempt(first, case.seconds, lambda: solve(model, relaxation, method))
     with suppress(ConvexisingError):
-        row = replace(
-            row, unknowns=int(relaxation.unknowns(model.without_fixed() if first.level is None else model))
-        )
+        row = replace(row, unknowns=int(relaxation.without_fixed(model).unknowns(model.without_fixed())))
     if case.proved and estimate is not None:
         row = _with_proof(row, model, relaxation, case.seconds)
     outcomes = [Outcome(row, estimate and estimate.means)]
     for form, blank in zip(ROUNDINGS, roundings, strict=False):
         rounded, result = _attempt(blank, case.seconds, partial(_round, form, estimate))
+        # A rounding costs its solve too.
+        rounded = replace(rounded, seconds=(row.seconds or 0) + (rounded.seconds or 0))
         outcomes.append(Outcome(rounded, result and result.means))
     return outcomes
 

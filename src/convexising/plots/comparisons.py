@@ -43,7 +43,7 @@ def ladder(comparison: Iterable[Row], *, ax: Axes | None = None) -> Axes:
         ax.annotate(text, (row.value, height), (8 * side, 0), va="center", fontsize="small", **place)
     ax.set_yticks(range(len(rows)), [style.plain(_label(row)) for row in rows])
     ax.use_sticky_edges = False
-    ax.margins(x=0.2)
+    ax.margins(x=0.32)
     ax.set(ylim=(-0.7, len(rows) - 0.3), title=style.plain(case_name(*name)))
     ax.set_xlabel("value" if log_z is None else "value, with its gap to log Z")
     style.legend(ax, handles, beside=True)

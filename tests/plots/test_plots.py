@@ -1,0 +1,81 @@
+import io
+from dataclasses import replace
+
+import matplotlib
+import matplotlib.pyplot
+import numpy as np
+import pytest
+
+import convexising as ci
+from convexising.comparing.table import Comparison
+from tests.reference import random_model
+
+matplotlib.use("agg")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    matplotlib.pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def table():
+    relaxations = [ci.MeanField(), ci.Bethe(), ci.SheraliAdams(2), ci.SheraliAdams(3)]
+    models = {"$x^$": random_model(1, 6, density=1), "_b": random_model(2, 6, density=1)}
+    return ci.compare(models, relaxations, beta=[0.5, 1], seconds=None)
+
+
+def drawn(ax):
+    """The points with markers, once the figure is seen to render with labelled axes."""
+    ax.figure.savefig(io.BytesIO(), dpi=30)
+    assert ax.get_xlabel()
+    return sorted(
+        (*line.get_xydata()[0], line.get_marker()) for line in ax.lines if line.get_marker() != "None"
+    )
+
+
+def test_the_ladder_marks_each_kind_by_its_shape(table):
+    rows, shapes = table.where(model="$x^$", beta=1), {"upper": "v", "lower": "^", "estimate": "o"}
+    assert [(x, shape) for x, _, shape in drawn(rows.plot())] == sorted(
+        (r.value, shapes[r.kind]) for r in rows
+    )
+    with pytest.raises(ci.InputError, match="one model at one β"):
+        ci.plots.ladder(table)
+
+
+@pytest.mark.parametrize(("name", "column"), [("level", "level"), ("time", "seconds"), ("beta", "beta")])
+def test_gap_plots_show_every_row(table, name, column):
+    ax = getattr(ci.plots, f"gap_against_{name}")(table)
+    expected = sorted((vars(row)[column], row.gap) for row in table if vars(row)[column] is not None)
+    assert [(x, y) for x, y, _ in drawn(ax)] == expected
+    assert any(text.get_text().startswith("_b") for text in ax.get_legend().get_texts())
+
+
+def test_several_models_get_a_panel_each(table):
+    assert [len(drawn(ax)) for ax in table.plot()] == [8, 8]
+
+
+def test_a_proved_interval_is_drawn_as_a_band(table):
+    rows = [replace(row, log_z=None, gap=None, log_z_lower=1.0, log_z_upper=3.0) for row in table.rows[:4]]
+    (band,) = Comparison(tuple(rows)).plot().patches
+    assert (band.get_x(), band.get_width()) == (1, 2)
+
+
+def test_histories_and_means():
+    model = ci.generators.lattice((2, 3), 0.4, np.arange(6) / 10)
+    estimate = ci.solve(model, ci.Bethe(), ci.MessagePassing(sweeps=5, history=True))
+    ax = ci.plots.convergence({"$x^$": estimate}, optimum=10)
+    assert not drawn(ax) and ax.get_yscale() == "log"
+    assert ax.lines[0].get_ydata().tolist() == pytest.approx(10 - estimate.history)
+    assert ci.plots.lattice_means(estimate, (2, 3)).images[0].get_array()[1, 0] == estimate.means[3]
+    with pytest.raises(ci.InputError, match="pass the grid's shape"):
+        ci.plots.lattice_means(estimate)
+    with pytest.raises(ci.InputError, match="history=True"):
+        ci.plots.convergence(ci.exact(model))
+
+
+def test_labels_place_spins_on_the_grid():
+    model = ci.IsingModel(np.zeros((2, 2)), [1, -1], labels=[(5, 1), (4, 0)])
+    grid = ci.plots.lattice_means(ci.exact(model)).images[0].get_array()
+    assert grid.diagonal().tolist() == pytest.approx([-np.tanh(1), np.tanh(1)])
