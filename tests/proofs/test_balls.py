@@ -58,6 +58,12 @@ def test_what_is_not_finite_proves_nothing():
     assert tiny.lower <= 0 < tiny.upper < 1e-300
 
 
+def test_membership_is_exact_for_each_kind_of_number():
+    assert all(one in interval(1, 1) for one in (1, 1.0, np.int8(1), np.float32(1), Decimal(1), Fraction(1)))
+    assert 1 + Fraction(1, 10**30) not in interval(1, 1)
+    assert 0.1 not in interval("0.1", "0.1")
+
+
 def test_precision_nests_and_is_restored_after_an_error():
     before = ctx.prec
     with pytest.raises(ZeroDivisionError), precision(200):

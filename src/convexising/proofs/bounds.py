@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
+from numbers import Integral
 from typing import Any
 
 from convexising.core.errors import CertificateError
@@ -40,8 +41,12 @@ class Interval:
         return _add(ROUND_CEILING, self.upper, self.lower.copy_negate())
 
     def __contains__(self, value: float | Decimal | Fraction) -> bool:
-        exact = value if isinstance(value, Decimal | Fraction | int) else Decimal.from_float(float(value))
-        return exact == exact and self.lower <= exact <= self.upper
+        if isinstance(value, float | Decimal):
+            exact = value if isinstance(value, Decimal) else Decimal.from_float(value)
+            return not exact.is_nan() and self.lower <= exact <= self.upper
+        # Never through a double, which would lose the digits of a longer number.
+        ratio = Fraction(int(value)) if isinstance(value, Integral) else Fraction(*value.as_integer_ratio())
+        return self.lower <= ratio <= self.upper
 
     def __add__(self, other: Interval) -> Interval:
         return Interval(
