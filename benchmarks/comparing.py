@@ -14,5 +14,5 @@ def measure(seed):
         seconds, printed = timed(partial(command, "compare", path, "--json"))
         rows = json.loads(printed)
         solved = [row["relaxation"] for row in rows if row["status"] == "ok"]
-        remark = f"target 60 s; {len(solved)} of {len(rows)} rows solved, {'with' if 'bethe' in solved else 'NO'} Bethe"
+        remark = f"target 60 s; {len(solved)} of {len(rows)} rows solved; Bethe: {'bethe' in solved}"
         yield Figure(f"convexising compare {path.name}", seconds, remark)

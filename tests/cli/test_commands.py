@@ -137,7 +137,8 @@ def test_the_example_shows_every_kind_within_80_columns(run):
 
 
 def test_compare_takes_lists_and_jobs(run):
-    line = "compare --beta 0.5 2 ferro.uai glass.uai -r mean-field:message-passing --level 2 3 --seconds 300 --json"
+    line = "compare --beta 0.5 2 ferro.uai glass.uai -r mean-field:message-passing --level 2 3"
+    line += " --seconds 300 --json"
     rows = run(line).data
     cases = [(model, beta) for model in ("ferro.uai", "glass.uai") for beta in (0.5, 2)]
     assert [(row["model"], row["beta"], row["level"]) for row in rows] == [

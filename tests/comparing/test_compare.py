@@ -1,8 +1,10 @@
 import csv
 import json
+import logging
 import math
 import multiprocessing
 import os
+import signal
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from decimal import Decimal
@@ -13,6 +15,7 @@ import pytest
 import convexising as ci
 from convexising.comparing import sweep, tasks
 from convexising.comparing.table import Comparison
+from convexising.core.progress import logger
 from tests.reference import brute_force, random_ferromagnet, random_model
 
 MODELS = {"glass": random_model(1, 6, density=1), "=1+1": random_ferromagnet(2, 5).condition({0: 1})}
@@ -94,6 +97,23 @@ def test_beyond_exact_reach_the_gap_is_to_a_proved_interval(monkeypatch):
     assert row.log_z_lower <= log_z <= row.log_z_upper
     assert row.gap_lower <= row.value - log_z <= row.gap_upper
     assert "log Z ≥" in str(rows)
+
+
+def test_ctrl_c_during_the_proof_of_log_z_stops_the_sweep(solves, caplog):
+    class InterruptAtFirstInterval(logging.Handler):
+        def emit(self, record):
+            if record.msg.startswith("log Z in") and not self.name:
+                self.name = "used"
+                os.kill(os.getpid(), signal.SIGINT)
+
+    handler = InterruptAtFirstInterval()
+    logger.addHandler(handler)
+    try:
+        with caplog.at_level(logging.INFO, logger.name), pytest.raises(KeyboardInterrupt):
+            ci.compare(ci.generators.sherrington_kirkpatrick(60, 2.0), ci.MeanField(), seconds=60)
+    finally:
+        logger.removeHandler(handler)
+    assert not solves
 
 
 def test_proved_columns_hold_the_truth():
@@ -193,7 +213,7 @@ def test_dask_gives_the_same_table_though_a_worker_is_killed(table, tmp_path, mo
 
     monkeypatch.setattr(sweep, "run_entry", dies_once)
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
-        with distributed.Client(cluster) as client:
-            result = run(executor=client)
+    cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings)
+    with cluster, distributed.Client(cluster) as client:
+        result = run(executor=client)
     assert mark.exists() and same(result, table)

@@ -57,6 +57,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("a,b,1\n#b,c,1\n", "line 2: .*comment or data"),
         ("i,j,J,h\na,b,1,2\n", "line 2: the column 'h' holds a number"),
         ("i,j,J\n", "no rows"),
+        ("0,1,2\n" + "1,2,0.5\n" * 3, "line 1 may be the header"),
         ("1,2,1\n2.0,3,1\n", "'2' and '2.0' may be one spin"),
         ("3 2\n1 2 1\n2 3 1\n", "line 1: .*maxcut"),
         ("just a title\n", "line 1"),

@@ -61,7 +61,12 @@ def certify(
         )
         for name in c.given(digits=digits, method=method, eps=eps, solver=solver, side=side, **shape):
             raise InputError(f"{c.as_flag(name)} needs --relaxation; for log Z, give --width or --seconds")
-    limits = {"digits": digits, "seconds": seconds, "memory": o.memory_in_bytes(memory), "width": width}
+    limits: dict[str, Any] = {
+        "digits": digits,
+        "seconds": seconds,
+        "memory": o.memory_in_bytes(memory),
+        "width": width,
+    }
     if out is not None:
         o.require_writable(out, [file, evidence])
     with progress():

@@ -71,7 +71,7 @@ class _Task(NamedTuple):
     entry: Entry | None
 
     def work(self) -> Callable[[], Any]:
-        return partial(run_entry, *self) if self.entry else partial(find_reference, self.case)
+        return partial(run_entry, self.case, self.entry) if self.entry else partial(find_reference, self.case)
 
     def __str__(self) -> str:
         return (

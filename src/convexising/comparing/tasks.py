@@ -3,24 +3,31 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache, partial
 from hashlib import sha256
-from typing import NamedTuple
+from threading import Event
+from types import NoneType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convexising.comparing.rows import Reference, Row, short_name
 from convexising.core.arrays import Floats
 from convexising.core.errors import ConvergenceError, ConvexisingError, NotApplicableError, TooLargeError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
-from convexising.core.progress import time_limit
+from convexising.core.progress import stop_on, time_limit
 from convexising.graphs.flips import ferromagnetic_signs
 from convexising.methods.choices import Method
 from convexising.relaxations.relaxation import Relaxation
 from convexising.relaxations.sherali_adams import SheraliAdams
 from convexising.solving import exact, solve
+
+if TYPE_CHECKING:
+    from convexising.proofs.bounds import Interval
 
 ROUNDINGS = ("mixture", "product")
 
@@ -94,34 +101,45 @@ def _level(relaxation: Relaxation) -> int | None:
 def find_reference(case: Case) -> Reference:
     """Exact log Z, with the means if they fit, or else the interval that can be proved in the time."""
     model = case.scaled()
-    _warm_up(None, None, True)
+    _warm_up(NoneType, NoneType, True)
     with suppress(ConvergenceError), time_limit(case.seconds):
         for means in (True, False):
             with suppress(TooLargeError):
                 result = exact(model, means=means)
                 return Reference(float(result.value), means=result.means)
+    interval = _proved_log_z(model, case.seconds)
+    return Reference(lower=_outward(interval.lower, -math.inf), upper=_outward(interval.upper, math.inf))
+
+
+def _proved_log_z(model: IsingModel, seconds: float | None) -> "Interval":
+    """`certify` takes Ctrl-C to mean only itself. In a thread of its own, it leaves the sweep to be stopped."""
     from convexising.certifying.entry import certify
 
-    interval = certify(model, seconds=case.seconds).bounds.log_z
-    return Reference(lower=_outward(interval.lower, -math.inf), upper=_outward(interval.upper, math.inf))
+    stop = Event()
+    with stop_on(stop), ThreadPoolExecutor(1) as thread:
+        try:
+            work = partial(certify, model, seconds=seconds)
+            return thread.submit(copy_context().run, work).result().bounds.log_z
+        finally:
+            stop.set()
 
 
 def run_entry(case: Case, entry: Entry) -> list[Outcome]:
     """Fill the entry's rows. An error becomes a row's status."""
     model, (relaxation, method, _) = case.scaled(), entry
     first, *roundings = case.blank_rows(entry)
-    _warm_up(type(relaxation), method and type(method), ferromagnetic_signs(model) is not None)
+    _warm_up(type(relaxation), type(method), ferromagnetic_signs(model) is not None)
     row, estimate = _attempt(first, case.seconds, lambda: solve(model, relaxation, method))
     with suppress(ConvexisingError):
         row = replace(row, unknowns=int(relaxation.without_fixed(model).unknowns(model.without_fixed())))
     if case.proved and estimate is not None:
         row = _with_proof(row, model, relaxation, case.seconds)
-    outcomes = [Outcome(row, estimate and estimate.means)]
+    outcomes = [Outcome(row, estimate.means if estimate else None)]
     for form, blank in zip(ROUNDINGS, roundings, strict=False):
         rounded, result = _attempt(blank, case.seconds, partial(_round, form, estimate))
         # A rounding costs its solve too.
         rounded = replace(rounded, seconds=(row.seconds or 0) + (rounded.seconds or 0))
-        outcomes.append(Outcome(rounded, result and result.means))
+        outcomes.append(Outcome(rounded, result.means if result else None))
     return outcomes
 
 
@@ -159,9 +177,9 @@ def _attempt(row: Row, seconds: float | None, work: Callable[[], Estimate]) -> t
 
 
 def failed(row: Row, error: BaseException) -> Row:
-    status = {NotApplicableError: "not applicable", TooLargeError: "too large"}.get(type(error), "failed")
+    statuses: dict[type, str] = {NotApplicableError: "not applicable", TooLargeError: "too large"}
     cause = str(error) if isinstance(error, ConvexisingError) else f"{type(error).__name__}: {error}"
-    return replace(row, status=status, note=cause)
+    return replace(row, status=statuses.get(type(error), "failed"), note=cause)
 
 
 def _with_proof(row: Row, model: IsingModel, relaxation: Relaxation, seconds: float | None) -> Row:
@@ -186,8 +204,8 @@ def _outward(end: Decimal, direction: float) -> float | None:
 
 
 @cache
-def _warm_up(relaxation: type[Relaxation] | None, method: type[Method] | None, is_ferromagnet: bool) -> None:
-    """Solve a triangle, so that imports and compiling count against no row's time."""
+def _warm_up(relaxation: Any, method: Any, is_ferromagnet: bool) -> None:
+    """Solve a triangle with these classes, so that imports and compiling count against no row's time."""
     triangle = IsingModel.from_edges(3, [(0, 1), (1, 2), (0, 2)], 0.3 if is_ferromagnet else -0.3, 0.1)
     with suppress(Exception):
-        exact(triangle) if relaxation is None else solve(triangle, relaxation(), method and method())
+        exact(triangle) if relaxation is NoneType else solve(triangle, relaxation(), method())

@@ -96,5 +96,7 @@ def to_networkx(model: IsingModel) -> Any:
     edges = zip(model.edges.tolist(), model.couplings.tolist(), strict=True)
     graph.add_weighted_edges_from((labels[i], labels[j], coupling) for (i, j), coupling in edges)
     if model.fixed.any():
-        graph.graph["fixed_spins"] = {labels[i]: int(model.fixed[i]) for i in np.flatnonzero(model.fixed)}
+        graph.graph["fixed_spins"] = {
+            labels[i]: int(model.fixed[i]) for i in np.flatnonzero(model.fixed).tolist()
+        }
     return graph

@@ -54,7 +54,7 @@ class FactorGraph:
 
     def model(self, states: Ints) -> IsingModel:
         """The model with these settled states put in. State 0 is −1, and any other is +1."""
-        blocks = []
+        blocks: list[Terms] = []
         for numbers, scopes, tables in self._free_tables(states):
             for number in numbers[np.isneginf(tables).any(axis=1)][:1]:
                 raise InputError(
@@ -133,7 +133,7 @@ class _ZeroPropagation:
                 f"{subject} no state of positive weight once factor {number} is applied, so Z = 0"
             )
         for axis, variable in enumerate(free):
-            possible = np.moveaxis(left, axis, 0).reshape(left.shape[axis], -1).any(axis=1)
+            possible = np.moveaxis(left, axis, 0).reshape(left.shape[axis], -1).max(axis=1)
             self.allowed[variable] = possible = possible & self.allowed.get(variable, True)
             if possible.sum() <= 1:
                 # With no state left, any choice meets a zero when the factors are looked at again.

@@ -99,7 +99,9 @@ def read_file(path: FilePath, evidence: FilePath | None = None, format: str | No
             states = content.settled_states(observed)
             odd = {int(i): (int(counts[i]), int(states[i])) for i in np.flatnonzero(counts != 2)}
             return ModelFile(content.model(states), format, odd)
-        spins = {content.labels[i]: 2 * int(observed[i]) - 1 for i in np.flatnonzero(observed != FREE)}
+        spins = {
+            content.labels[i]: 2 * int(observed[i]) - 1 for i in np.flatnonzero(observed != FREE).tolist()
+        }
         return ModelFile(content.condition(spins) if spins else content, format)
 
 

@@ -6,6 +6,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
@@ -49,9 +50,9 @@ class _Table:
     def _data_in(self, row: list[str]) -> list[str]:
         """The cells i, j and J, or none if this row is not a term."""
         line = self.reader.line_num
-        if filled(row) in ([], self.header.names):
+        if (cells := filled(row)) in ([], self.header.names):
             return []
-        if len(cells := filled(row)) == 2 and cells[0].lower() == CONSTANT:
+        if len(cells) == 2 and cells[0].lower() == CONSTANT:
             self.constants[line] = cells[1]
             return []
         has_begun = self.lines or self.header.names
@@ -114,6 +115,11 @@ def read_table(text: str) -> IsingModel:
     ends, labels = np.array(table.ends, dtype=np.int64).reshape(-1, 2), list(table.labels.spins)
     _require_no_commented_rows(text, labels, ends, table.lines)
     table.labels.check_lookalikes()
+    if re.match(r"0[,;\t]1[,;\t]2\n", text) and len(cells) > 3 and all("." in cell for cell in cells[1:]):
+        raise InputError(
+            "line 1 may be the header that pandas gives unnamed columns, or an edge; "
+            "replace it by i, j, J, or write the coupling as 2.0"
+        )
     constant, values, loops = values[len(ends) :].sum(), values[: len(ends)], ends[:, 0] == ends[:, 1]
     blocks = [(ends[loops, :1], values[loops]), (ends[~loops], values[~loops])]
     return IsingModel.from_terms(len(labels), blocks, constant=constant, labels=labels)
@@ -151,9 +157,9 @@ def write_table(model: IsingModel, separator: str) -> Iterator[str]:
         zip(*np.array(names, dtype=object)[model.edges.T], model.couplings.tolist(), strict=True),
         [(CONSTANT, "", model.constant)] * (model.constant != 0 or model.n == 0),
     )
-    plain = all(name.isalnum() for name in names)
+    # Quotes keep a label from being taken for a comment, or for cells under another separator.
+    quoting: Any = csv.QUOTE_MINIMAL if all(map(str.isalnum, names)) else csv.QUOTE_NONNUMERIC
     while batch := list(islice(rows, 10_000)):
         buffer = io.StringIO()
-        quoting = csv.QUOTE_MINIMAL if plain else csv.QUOTE_NONNUMERIC
         csv.writer(buffer, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(batch)
         yield buffer.getvalue()

@@ -30,7 +30,7 @@ def ladder(comparison: Iterable[Row], *, ax: Axes | None = None) -> Axes:
     if log_z is not None:
         handles.append(ax.axvline(log_z, color="black", linewidth=1, label="log Z, exact"))
     elif lower is not None and upper is not None:
-        band = {"facecolor": "0.88", "edgecolor": "0.4", "label": "proved to hold log Z"}
+        band: dict[str, Any] = {"facecolor": "0.88", "edgecolor": "0.4", "label": "proved to hold log Z"}
         handles.append(ax.axvspan(lower, upper, zorder=0, **band))
     for height, row in enumerate(rows):
         assert row.kind is not None and row.value is not None
