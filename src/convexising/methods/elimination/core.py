@@ -52,6 +52,11 @@ class Elimination:
             model.n, [np.arange(model.n)[:, None], *(block.spins for block in model.blocks[1:])], order
         )
 
+    @property
+    def entries(self) -> int:
+        """The total size of the tables, to which the time of a run is about proportional."""
+        return self._plan.entries
+
     def memory(self, moments: bool = True) -> int:
         """Bytes of tables that `log_z` or `moments` will allocate."""
         return 8 * (self._plan.working_entries + moments * self._plan.entries)

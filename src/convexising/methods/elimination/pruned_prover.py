@@ -19,7 +19,7 @@ _SECONDS_PER_ENTRY = 7e-9  # until a search has measured it
 _PASSES = 3.1  # the search, and the check of each side
 _MOST_GROWTH = 16.0
 _LEAST_GROWTH = 1.5
-_BYTES_PER_ENTRY = 400  # of the widest table, with both sides checked at once
+_BYTES_PER_ENTRY = 200  # of the widest table, with both sides checked at once
 _BYTES_PER_SLOT = 160
 _NO_LOSS = 1e-10
 
@@ -34,7 +34,7 @@ class PrunedProver(Prover):
 
     def __init__(self, model: IsingModel, memory: float) -> None:
         super().__init__(model, memory)
-        self._orders = _candidate_orders(model)
+        self._orders = _other_orders(model)
         self._best: Pruning | None = None
         self._offered: Pruning | None = None
         self._widest = min(int(math.log2(max(memory / _BYTES_PER_ENTRY / 2, 1))), orders.WIDEST)
@@ -62,14 +62,15 @@ class PrunedProver(Prover):
 
     def _try_orders(self, seconds: float) -> None:
         """Compare orders by a pilot search each, until one has been grown."""
-        deadline = time.monotonic() + seconds
-        while self._best is None or (
-            not self._best.price and time.monotonic() + self._best.seconds < deadline
-        ):
+        deadline, width = time.monotonic() + seconds, min(_PILOT_WIDTH, self._widest)
+        if self._best is None:
+            first = orders.sweep(orders.Graph.of_model(self.model))
+            self._consider(search_scopes(self.model, first, width, self.memory / 4))
+        while self._best and not self._best.price and time.monotonic() + self._best.seconds < deadline:
             order = next(self._orders, None)
             if order is None:
                 return
-            self._consider(search_scopes(self.model, order, min(_PILOT_WIDTH, self._widest), self.memory / 4))
+            self._consider(search_scopes(self.model, order, width, self.memory / 4))
 
     def _grow(self, seconds: float) -> bool:
         """Search at a lower price, if one that takes `seconds` would be worth it. True if more may follow."""
@@ -98,9 +99,8 @@ class PrunedProver(Prover):
         return is_better
 
 
-def _candidate_orders(model: IsingModel) -> Iterator[Ints]:
+def _other_orders(model: IsingModel) -> Iterator[Ints]:
     graph = orders.Graph.of_model(model)
-    yield orders.sweep(graph)
     yield orders.narrow_first(graph, _PILOT_WIDTH)
     for seed in range(1, 6):
         yield orders.sweep(graph, seed)

@@ -50,13 +50,15 @@ def search_scopes(
     A timetable gives the seconds by which each step should end, and the price moves to keep to it.
     Returns None if time or memory runs out.
     """
-    began, n, terms = time.monotonic(), model.n, polynomial(model.blocks, order)
+    n, terms = model.n, polynomial(model.blocks, order)
     starts, scopes = np.zeros(n + 1, dtype=np.int64), np.empty(n * width, dtype=np.int64)
     state = new_state(starts, scopes, np.ones(n), width, min(n << width, int(memory // 8)))
     samples = int(np.clip(2 ** (width - 10), 8, 64))
     flips, places = np.random.default_rng(0).integers(-(2**63), 2**63, n), np.full(n, -1)
     batch = max(min(_BATCH // ((1 << width) + STEP_OVERHEAD), n // _FEWEST_BATCHES), 1)
-    loss, paces = 0.0, [1.0]
+    # An empty range loads the kernel before the clock starts.
+    loss = _search_range(terms, state, 0, 0, width, price, flips, samples, places)
+    began, paces = time.monotonic(), [1.0]
     for first in range(0, n, batch):
         end = min(first + batch, n)
         loss += _search_range(terms, state, first, end, width, price * paces[-1], flips, samples, places)

@@ -19,6 +19,7 @@ SOFTPLUS_ERROR = 256 * UNIT
 _EXP = tuple(1 / math.factorial(k) for k in range(9, -1, -1))
 _ATANH = tuple(2 / k for k in range(19, 0, -2))
 _LOG_3_HALVES = 0.4054651081081644
+_RUN_BITS = 8
 _ALL_BUT_SIGN = 2**63 - 1
 
 
@@ -60,22 +61,40 @@ def _next_subset(subset: int, mask: int) -> int:
 
 
 @kernel
+def _run_indices(bits: int, mask: int) -> Ints:
+    """For a run of adjacent entries of the larger table, the matching entries of the smaller."""
+    indices = np.zeros(1 << min(bits, _RUN_BITS), np.uint8)
+    for bit in range(min(bits, _RUN_BITS)):
+        jump = indices[(1 << bit) - 1] + 1 if mask >> bit & 1 else 0
+        for i in range(uint64(1 << bit)):
+            indices[uint64(1 << bit) + i] = indices[i] + jump
+    return indices
+
+
+@kernel
 def spread(large: Floats, bits: int, small: Floats, mask: int, add: bool) -> None:
     """Add or copy a table to one over `bits` spins."""
-    run = ~mask & (mask + 1)  # the mask's lowest bits give runs of adjacent entries
-    own, others = mask & -run, (1 << bits) - 1 & ~mask
+    indices = _run_indices(bits, mask)
+    run, values = len(indices), np.empty(len(indices))
+    own, others = mask & -run, (1 << bits) - run & ~mask
     source, place, copy = uint64(0), 0, 0
     while True:
         target = uint64(place | copy)
+        if copy == 0 and mask & run - 1 == run - 1:
+            for i in range(uint64(run)):
+                values[i] = small[source + i]
+        elif copy == 0:
+            for i in range(uint64(run)):
+                values[i] = small[source + indices[i]]
         if add:
             for i in range(uint64(run)):
-                large[target + i] += small[source + i]
+                large[target + i] += values[i]
         else:
             for i in range(uint64(run)):
-                large[target + i] = small[source + i]
+                large[target + i] = values[i]
         copy = _next_subset(copy, others)
         if copy == 0:
-            source, place = source + uint64(run), _next_subset(place, own)
+            source, place = source + indices[-1] + uint64(1), _next_subset(place, own)
             if place == 0:
                 return
 
@@ -83,21 +102,27 @@ def spread(large: Floats, bits: int, small: Floats, mask: int, add: bool) -> Non
 @kernel
 def envelopes(large: Floats, bits: int, mask: int, least: Floats, most: Floats) -> None:
     """The least and the greatest entries of a table over the spins outside the mask."""
-    run = ~mask & (mask + 1)
-    own, others = mask & -run, (1 << bits) - 1 & ~mask
+    indices = _run_indices(bits, mask)
+    run = len(indices)
+    own, others = mask & -run, (1 << bits) - run & ~mask
     target, place, copy = uint64(0), 0, 0
     while True:
         source = uint64(place | copy)
         if copy == 0:
-            for i in range(uint64(run)):
-                least[target + i] = most[target + i] = large[source + i]
-        else:
+            for i in range(indices[-1] + uint64(1)):
+                least[target + i], most[target + i] = np.inf, -np.inf
+        if mask & run - 1 == run - 1:
             for i in range(uint64(run)):
                 least[target + i] = min(least[target + i], large[source + i])
                 most[target + i] = max(most[target + i], large[source + i])
+        else:
+            for i in range(uint64(run)):
+                entry = target + indices[i]
+                least[entry] = min(least[entry], large[source + i])
+                most[entry] = max(most[entry], large[source + i])
         copy = _next_subset(copy, others)
         if copy == 0:
-            target, place = target + uint64(run), _next_subset(place, own)
+            target, place = target + indices[-1] + uint64(1), _next_subset(place, own)
             if place == 0:
                 return
 

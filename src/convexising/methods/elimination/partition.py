@@ -1,0 +1,134 @@
+"""Splitting each spin's bucket into mini-buckets, guided by how strongly its field depends on other spins."""
+
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+
+from convexising.core.arrays import Floats, Ints
+from convexising.core.compiled import kernel
+from convexising.core.errors import ConvergenceError
+from convexising.core.model import IsingModel
+from convexising.core.progress import out_of_time
+
+_MOST_BUCKETS = 4  # beyond these, an edge is left to the squares if they reach it
+_BUCKETS_TRIED = 16
+_PADDING_STRENGTH = 0.1
+_FILL_POWER = 0.12
+
+
+@dataclass(eq=False)
+class Bucket:
+    """A term, a table or a mini-bucket, whose first spin is summed out at `step`.
+
+    Strengths are rough squared couplings: in `ties` between that spin and each later step that it joins,
+    and in `pairs` between those steps.
+    """
+
+    step: int
+    ties: dict[int, float]
+    pairs: dict[tuple[int, int], float] = field(default_factory=dict)
+    children: list[int] = field(default_factory=list)  # the mini-buckets whose tables it takes
+
+    def absorb(self, other: "Bucket") -> None:
+        for step, strength in other.ties.items():
+            self.ties[step] = self.ties.get(step, 0.0) + strength
+        for pair, strength in other.pairs.items():
+            self.pairs[pair] = self.pairs.get(pair, 0.0) + strength
+        self.children += other.children
+
+    def summed_out(self, number: int) -> "Bucket":
+        """The table that this mini-bucket leaves."""
+        scope, damping = sorted(self.ties), (1 + sum(self.ties.values()) / 2) ** -2
+        pairs = {
+            (a, b): self.pairs.get((a, b), 0.0) + damping * self.ties[a] * self.ties[b]
+            for a, b in combinations(scope, 2)
+        }
+        return Bucket(scope[0], {step: pairs.pop((scope[0], step)) for step in scope[1:]}, pairs, [number])
+
+
+def partition(model: IsingModel, order: Ints, width: int, first_square: int) -> list[Bucket]:
+    """Mini-buckets that each join at most `width` later steps, in the order of their own.
+
+    A term that is wider is left out, and so may be a weak edge between steps from `first_square` on.
+    """
+    step_of = np.argsort(order)
+    waiting: list[list[Bucket]] = [[] for _ in order]
+    for spins, coefficients in model.blocks[1:]:
+        if spins.shape[1] <= width + 1:
+            rows, strengths = np.sort(step_of[spins]).tolist(), (np.tanh(coefficients) ** 2).tolist()
+            for (first, *others), strength in zip(rows, strengths, strict=True):
+                waiting[first].append(Bucket(first, dict.fromkeys(others, strength)))
+    made: list[Bucket] = []
+    for step in range(model.n):
+        if out_of_time():
+            raise ConvergenceError("the time limit passed before the buckets were split")
+        for bucket in _pack(step, waiting[step], width, step >= first_square):
+            if bucket.ties:
+                table = bucket.summed_out(len(made))
+                waiting[table.step].append(table)
+            bucket.pairs.clear()
+            made.append(bucket)
+        waiting[step].clear()
+    return made
+
+
+def _pack(step: int, items: list[Bucket], width: int, has_square: bool) -> list[Bucket]:
+    """Strongest first, put each item where it adds fewest spins."""
+    buckets = [Bucket(step, {})]
+    for item in sorted(items, key=lambda each: -sum(each.ties.values())):
+        recent = buckets[-_BUCKETS_TRIED:]
+        fitting = [each for each in recent if len(each.ties.keys() | item.ties.keys()) <= width]
+        if fitting:
+            min(fitting, key=lambda each: len(item.ties.keys() - each.ties.keys())).absorb(item)
+        elif item.children or len(item.ties) > 1 or not has_square or len(buckets) < _MOST_BUCKETS:
+            buckets.append(item)
+    # Small mini-buckets also take the spins that matter most to the first, so that more can move between them.
+    strongest = sorted(buckets[0].ties.items(), key=lambda tie: -tie[1])
+    for bucket in buckets[1:]:
+        for other, strength in strongest:
+            if len(bucket.ties) < width // 2:
+                bucket.ties.setdefault(other, _PADDING_STRENGTH * strength)
+    return buckets
+
+
+def weakest_fill_order(model: IsingModel) -> Ints:
+    """A greedy order that avoids creating strong couplings. It takes n² memory and up to n³ time."""
+    strengths = np.zeros((model.n, model.n))
+    for spins, coefficients in model.blocks[1:]:
+        for a, b in combinations(spins.T, 2):
+            np.add.at(strengths, (a, b), np.tanh(coefficients) ** 2)
+    strengths += strengths.T
+    return _weakest_fill(strengths, strengths**_FILL_POWER)
+
+
+@kernel
+def _weakest_fill(strengths: Floats, costs: Floats) -> Ints:
+    n = len(strengths)
+    order, near, scores = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n)
+    for spin in range(n):
+        near[spin] = spin
+    count = n
+    for step in range(n):
+        for spin in near[:count]:
+            total = squares = 0.0
+            for cost in costs[spin]:
+                total, squares = total + cost, squares + cost * cost
+            scores[spin] = total * total - squares
+        best = 0
+        for spin in range(n):
+            if scores[spin] < scores[best]:
+                best = spin
+        order[step], scores[best], count, damping = best, np.inf, 0, 1.0
+        for spin in range(n):
+            if strengths[best, spin] > 0:
+                near[count], count, damping = spin, count + 1, damping + strengths[best, spin]
+                strengths[spin, best] = costs[spin, best] = 0.0
+        for place in range(count):
+            a = near[place]
+            for b in near[:place]:
+                added = strengths[best, a] * strengths[best, b] / damping
+                strengths[a, b] = strengths[b, a] = strengths[a, b] + added
+                if added > 0.01 * strengths[a, b]:  # the power is slow, and a smaller change hardly moves it
+                    costs[a, b] = costs[b, a] = strengths[a, b] ** _FILL_POWER
+    return order
