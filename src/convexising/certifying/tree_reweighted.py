@@ -1,0 +1,37 @@
+"""Proving the optimum of the tree-reweighted relaxation."""
+
+import numpy as np
+
+from convexising.core.errors import NotApplicableError
+from convexising.core.model import IsingModel
+from convexising.methods.choices import InteriorPoint, MessagePassing, Method
+from convexising.methods.tree_reweighted.solving import find_solution
+from convexising.proofs.claim import Claim
+from convexising.proofs.claims.tree_reweighted import TreeReweightedOptimum
+from convexising.relaxations.tree_reweighted import TreeReweighted
+
+# How much longer the search for weights may run when a number of digits depends on it.
+_EFFORT_FOR_DIGITS = 10
+
+
+def tree_reweighted_claims(
+    model: IsingModel, relaxation: TreeReweighted, method: Method | None, digits: int | None
+) -> list[Claim]:
+    """Both ends of the optimum from the points reached, even if the solve was cut short."""
+    if method is None:
+        method = InteriorPoint() if digits is None else InteriorPoint(0.1 ** min(digits, 20) / 4)
+    if not isinstance(method, InteriorPoint | MessagePassing):
+        raise NotApplicableError(
+            f"the tree-reweighted bound is proved from InteriorPoint or MessagePassing, not {type(method).__name__}"
+        )
+    solution, given = find_solution(model, relaxation, method, 1 if digits is None else _EFFORT_FOR_DIGITS)
+    claim = TreeReweightedOptimum(
+        weights=given.weights if given else None,
+        links=solution.mixture.links.astype(np.min_scalar_type(model.m)),
+        shares=solution.mixture.shares,
+        log_tables=solution.log_tables,
+        shifts=solution.shifts,
+        means=solution.means,
+        correlations=solution.correlations,
+    )
+    return [claim]

@@ -1,0 +1,135 @@
+"""Mixtures of rooted forests, and convex minimisation over the edge weights that they give."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from convexising.core.arrays import Floats, Ints, sum_by
+from convexising.core.compiled import kernel
+from convexising.core.progress import out_of_time
+
+
+class Mixture(NamedTuple):
+    """Row k of `links` holds each spin's edge to its parent in forest k, or m for a root. Shares sum to 1."""
+
+    links: Ints
+    shares: Floats
+
+    def weights(self, m: int) -> Floats:
+        """The share of the forests that hold each edge."""
+        return sum_by(self.links.ravel(), np.repeat(self.shares, self.links.shape[1]), m + 1)[:m]
+
+    def towards(self, other: "Mixture", step: float) -> "Mixture":
+        """The mixture `step` of the way to `other`, with repeated forests merged."""
+        merged: dict[bytes, float] = {}
+        for mixture, scale in ((self, 1 - step), (other, step)):
+            for links, share in zip(mixture.links, scale * mixture.shares, strict=True):
+                if share > 0:
+                    merged[links.tobytes()] = merged.get(links.tobytes(), 0.0) + share
+        return Mixture(
+            np.array([np.frombuffer(key, np.int32) for key in merged]), np.array([*merged.values()])
+        )
+
+
+@kernel
+def _grow(edges: Ints, ranking: Ints, links: Ints, peeled: Ints) -> None:
+    n = len(links)
+    leader, degree, incident = np.arange(n), np.zeros(n, np.int64), np.zeros(n, np.int64)
+    for edge in ranking:
+        a, b = edges[edge, 0], edges[edge, 1]
+        while leader[a] != a:
+            leader[a] = a = leader[leader[a]]
+        while leader[b] != b:
+            leader[b] = b = leader[leader[b]]
+        if a != b:
+            leader[max(a, b)] = min(a, b)
+            for side in range(2):
+                degree[edges[edge, side]] += 1
+                incident[edges[edge, side]] ^= edge
+    # When a spin has one edge left, the exclusive or of its edges is that edge.
+    count = 0
+    for start in range(n):
+        spin = start
+        while degree[spin] == 1:
+            edge = incident[spin]
+            links[spin], degree[spin], peeled[count] = edge, 0, spin
+            spin = edges[edge, 0] + edges[edge, 1] - spin
+            degree[spin] -= 1
+            incident[spin] ^= edge
+            count += 1
+
+
+def grow_forest(n: int, edges: Ints, ranking: Ints) -> tuple[Ints, Ints]:
+    """Take these edges in turn unless they close a cycle. Returns links, and the non-roots, children first."""
+    links, peeled = np.full(n, len(edges), dtype=np.int32), np.full(n, -1, dtype=np.int32)
+    _grow(edges, ranking, links, peeled)
+    return links, peeled[peeled >= 0]
+
+
+def heaviest_forest(n: int, edges: Ints, scores: Floats) -> Ints:
+    """The links of a forest with the greatest total score."""
+    ranking = np.argsort(-scores, kind="stable")
+    return grow_forest(n, edges, ranking[: np.count_nonzero(scores >= 0)])[0]
+
+
+def total_on(links: Ints, scores: Floats) -> Floats:
+    """The total score of each forest."""
+    return np.append(scores, 0.0)[links].sum(axis=-1)
+
+
+def minimise_quadratic(
+    start: Mixture,
+    edges: Ints,
+    gradient: Floats,
+    hessian: Callable[[Floats], Floats],
+    forests: int,
+    gap: float,
+) -> tuple[Mixture, int]:
+    """Minimise gradientᵀd + ½ dᵀ hessian(d) over the changes d that other mixtures make to the edge weights.
+
+    This is Wolfe's method: add the forest that the slope favours, then find the best shares of those in hand.
+    It stops within `gap` of the minimum or after adding `forests`, and returns how many it added.
+    """
+    m, (links, shares) = len(edges), start
+    base = start.weights(m)
+
+    def bend(forest: Ints) -> Floats:
+        return hessian(Mixture(forest[None], np.ones(1)).weights(m) - base)
+
+    def relative(scores: Floats) -> Floats:
+        return total_on(links, scores) - base @ scores
+
+    gram = np.array([relative(bend(forest)) for forest in links])
+    for added in range(forests + 1):
+        shares = _best_shares((gram + gram.T) / 2, relative(gradient), shares)
+        kept = shares > 0
+        links, shares, gram = links[kept], shares[kept], gram[kept][:, kept]
+        if added == forests or out_of_time():
+            break
+        weights = Mixture(links, shares).weights(m)
+        slope = gradient + hessian(weights - base)
+        forest = heaviest_forest(links.shape[1], edges, -slope)
+        if weights @ slope - total_on(forest, slope) <= gap:
+            break
+        links, shares = np.vstack([links, forest]), np.append(shares, 0.0)
+        column = relative(bend(forest))
+        gram = np.block([[gram, column[:-1, None]], [column[None]]])
+    return Mixture(links, shares / shares.sum()), added
+
+
+def _best_shares(gram: Floats, linear: Floats, start: Floats) -> Floats:
+    """Descend on ½ wᵀ gram w + linearᵀw with Σw = 1, dropping each share that reaches zero."""
+    shares, active = start.copy(), np.arange(len(start))
+    # Forests may be affinely dependent.
+    ridge = 1e-12 * np.abs(gram.diagonal()).max() + 1e-14 * np.abs(linear).max() + 1e-100
+    while True:
+        system = np.ones((len(active) + 1, len(active) + 1))
+        system[:-1, :-1], system[-1, -1] = gram[active][:, active] + ridge * np.eye(len(active)), 0.0
+        step = np.linalg.solve(system, np.append(-(gram @ shares + linear)[active], 0.0))[:-1]
+        room = np.where(step < 0, shares[active], np.inf) / np.maximum(-step, 1e-300)
+        shares[active] = np.maximum(shares[active] + min(room.min(), 1.0) * step, 0.0)
+        if not room.min() < 1:
+            return shares
+        shares[active[room.argmin()]] = 0.0
+        active = np.delete(active, room.argmin())

@@ -1,0 +1,95 @@
+"""Newton's method on the sum-of-squares dual, stopped by the gap to a feasible moment matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexising.core.arrays import Floats
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.core.progress import logger, out_of_time
+from convexising.core.resources import require_memory
+from convexising.methods.choices import Newton
+from convexising.methods.sum_of_squares import dual
+from convexising.proofs.quadratic_elimination import coefficient_matrix
+from convexising.relaxations.moment_matrix import primal_value
+from convexising.relaxations.sum_of_squares import SumOfSquares
+
+BYTES_FOR_AN_ENTRY = 100
+_MOST_STEPS = 400
+# The gap that doubles can resolve, as a share of the bound.
+_RESOLUTION = 1e-11
+
+
+class Solution(NamedTuple):
+    """A dual point and a primal one, whose moment matrix is `factor @ factor.T`. Values omit the constant."""
+
+    pivots: Floats
+    upper: float
+    factor: Floats
+    lower: float
+    steps: int
+    converged: bool
+
+
+def minimise(matrix: Floats, tolerance: float) -> Solution:
+    """Close the gap to `tolerance`, or to what doubles resolve."""
+    n = len(matrix) - 1
+    space = dual.workspace(n)
+    # Under diagonally dominant pivots the couplings cannot grow as spins are summed out.
+    pivots = (np.abs(matrix).sum(axis=1) + 1) / 2
+    barrier = np.linalg.norm(matrix, axis=1).mean() / 4
+    upper = dual.bound(matrix, pivots, space)
+    best = Solution(pivots.copy(), upper, np.eye(n + 1), primal_value(matrix, np.eye(n + 1)), 0, False)
+    for step in range(_MOST_STEPS):
+        factor, miss = _primal_factor(pivots, barrier, space)
+        if (lower := primal_value(matrix, factor)) >= best.lower:
+            best = best._replace(factor=factor, lower=lower)
+        if upper <= best.upper:
+            best = best._replace(pivots=pivots.copy(), upper=upper)
+        wanted = max(tolerance, _RESOLUTION * best.upper)
+        best = best._replace(steps=step, converged=best.upper - best.lower <= wanted)
+        if best.converged or out_of_time():
+            break
+        logger.info("sum of squares: step %d, gap %.2g", step, best.upper - best.lower)
+        if miss < 0.5:
+            barrier = max(barrier * min(max(miss, 0.02), 0.2), wanted / (10 * n))
+        upper = dual.newton_step(matrix, pivots, barrier, space, upper)
+    return best
+
+
+def _primal_factor(pivots: Floats, barrier: float, space: Floats) -> tuple[Floats, float]:
+    """A factor with unit rows, and by how much the rows missed that length."""
+    variances = np.empty(len(pivots))
+    dual.regress(pivots, barrier, space, variances, np.empty(len(pivots)))
+    factor = space[dual.FACTOR] * np.sqrt(np.maximum(variances, 1e-200))
+    lengths = np.linalg.norm(factor, axis=1, keepdims=True)
+    return factor / lengths, float(np.abs(lengths**2 - 1).max())
+
+
+def solve_in_order(model: IsingModel, relaxation: SumOfSquares, tolerance: float) -> Solution:
+    model.require_pairwise("sum of squares")
+    needed = BYTES_FOR_AN_ENTRY * (model.n + 1) ** 2
+    require_memory(needed, f"sum of squares on {model.n} spins", "TreeReweighted suits large sparse models")
+    return minimise(coefficient_matrix(model, relaxation.spin_order(model)), tolerance)
+
+
+def solve_sum_of_squares(model: IsingModel, relaxation: SumOfSquares, method: Newton) -> Estimate:
+    """The value is that of the dual point, so it is an upper bound even if the solve is cut short."""
+    solution = solve_in_order(model, relaxation, method.tolerance)
+    gap = max(solution.upper - solution.lower, 0.0)
+    rows = solution.factor[1 + np.argsort(relaxation.spin_order(model))]
+    return Estimate(
+        value=model.constant + solution.upper,
+        kind="upper",
+        relaxation=str(relaxation),
+        method=method.name,
+        converged=solution.converged,
+        is_global=solution.converged,
+        tolerance=max(gap, method.tolerance),
+        iterations=solution.steps,
+        model=model,
+        means=rows[:, 0].copy(),
+        correlations=(rows @ rows.T)[model.edges[:, 0], model.edges[:, 1]],
+        note="" if solution.converged else f"the gap is still {gap:.2g} after {solution.steps} steps",
+    )

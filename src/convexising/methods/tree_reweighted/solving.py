@@ -1,0 +1,66 @@
+"""Solving the tree-reweighted relaxation, and saying how far the value may be from its optimum."""
+
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.methods.choices import InteriorPoint, MessagePassing
+from convexising.methods.tree_reweighted.interior_point import Path
+from convexising.methods.tree_reweighted.message_passing import pass_messages
+from convexising.methods.tree_reweighted.solution import Solution
+from convexising.proofs.pair_tables import primal_value
+from convexising.relaxations.edge_weights import (
+    GivenWeights,
+    TreeReweightedEstimate,
+    forest_allowance,
+    given_weights,
+)
+from convexising.relaxations.tree_reweighted import TreeReweighted
+
+
+def find_solution(
+    model: IsingModel, relaxation: TreeReweighted, method: InteriorPoint | MessagePassing, effort: int = 1
+) -> tuple[Solution, GivenWeights | None]:
+    """`effort` multiplies the number of forests that the search for weights may try."""
+    model.require_pairwise("the tree-reweighted bound")
+    given, forests = given_weights(model, relaxation), effort * forest_allowance(model)
+    if isinstance(method, MessagePassing):
+        return pass_messages(model, given, method, forests), given
+    return Path(model, given, method, forests).solve(), given
+
+
+def solve_tree_reweighted(
+    model: IsingModel, relaxation: TreeReweighted, method: InteriorPoint | MessagePassing
+) -> Estimate:
+    """The value is that of a dual point, so it is an upper bound even if the solve is cut short.
+
+    `converged` speaks of the tables at the last weights. `tolerance` is the measured gap to the optimum over
+    all weights, which on a large graph is mostly what further forests might still gain.
+    """
+    solution, given = find_solution(model, relaxation, method)
+    lower = primal_value(model, solution.means, solution.correlations, given.weights if given else None)
+    gap = max(solution.upper - lower, 0.0)
+    weights = solution.arcs.sum(axis=0)
+    note = ""
+    if not solution.converged:
+        note = f"the gap is still {gap:.2g} after {solution.steps} steps"
+        note += "; InteriorPoint converges on cold models" * isinstance(method, MessagePassing)
+    elif given and (shortfall := (given.weights - weights).max(initial=0)) > 1e-6:
+        note = f"the forests found fall short of the weights by up to {shortfall:.2g}; give trees instead"
+    elif not given and gap > 1e-5 * (1 + abs(solution.upper)):
+        note = f"other edge weights may lower the bound by up to {gap:.2g}"
+    return TreeReweightedEstimate(
+        value=model.constant + solution.upper,
+        kind="upper",
+        relaxation=str(relaxation),
+        method=method.name,
+        converged=solution.converged,
+        is_global=solution.converged,
+        tolerance=gap,
+        iterations=solution.steps,
+        model=model,
+        means=solution.means,
+        correlations=solution.correlations,
+        history=solution.history,
+        note=note,
+        weights=weights,
+        mixture=solution.mixture,
+    )

@@ -1,0 +1,92 @@
+"""Edge weights as a user gives and receives them, and the mixtures of forests behind them."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from convexising.core.arrays import Floats, Ints
+from convexising.core.errors import InputError
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.graphs.forests import Mixture, grow_forest, heaviest_forest, minimise_quadratic, total_on
+from convexising.proofs.claims.tree_reweighted import within
+from convexising.proofs.pair_tables import arc_weights
+from convexising.relaxations.tree_reweighted import TreeReweighted
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TreeReweightedEstimate(Estimate):
+    """An estimate that also has `weights`, the ρ used on each row of `model.edges`."""
+
+    weights: Floats = field(repr=False)
+    mixture: Mixture | None = field(default=None, repr=False)
+
+    def with_these_trees(self) -> TreeReweighted:
+        """The relaxation whose weights are fixed at these, by their forests where the solve had them."""
+        if self.mixture is None:
+            return TreeReweighted(weights=np.clip(self.weights, 0, 1))
+        labels, edges = self.model.labels, self.model.edges
+        pairs = (edges[links[links < len(edges)]].tolist() for links in self.mixture.links)
+        trees = [[(labels[i], labels[j]) for i, j in forest] for forest in pairs]
+        return TreeReweighted(trees=trees, shares=self.mixture.shares)
+
+
+class GivenWeights(NamedTuple):
+    """The weights that define the program, and forests that supply them as nearly as was found."""
+
+    weights: Floats
+    mixture: Mixture
+
+    def arcs(self, model: IsingModel) -> Floats:
+        return within(arc_weights(model.edges, *self.mixture), self.weights)
+
+
+def forest_allowance(model: IsingModel) -> int:
+    """How many forests a search may try by default. It is a count, so results do not depend on the machine."""
+    return int(np.clip(1e6 / (model.n + model.m + 1), 8, 3000))
+
+
+def given_weights(model: IsingModel, relaxation: TreeReweighted) -> GivenWeights | None:
+    """None if the relaxation optimises its weights."""
+    if relaxation.trees is not None:
+        shares = np.array(relaxation.shares)
+        mixture = Mixture(_links(model, relaxation), shares / shares.sum())
+        return GivenWeights(np.minimum(mixture.weights(model.m), 1.0), mixture)
+    if relaxation.weights is None:
+        return None
+    if np.shape(relaxation.weights) not in ((), (model.m,)):
+        raise InputError(f"there are {np.size(relaxation.weights)} weights for {model.m} edges")
+    weights = np.full(model.m, relaxation.weights)
+    return GivenWeights(weights, _nearest_mixture(model, weights))
+
+
+def _links(model: IsingModel, relaxation: TreeReweighted) -> Ints:
+    numbers = {(i, j): number for number, (i, j) in enumerate(model.edges.tolist())}
+    rows = []
+    for count, tree in enumerate(relaxation.trees or ()):
+        pairs = [sorted((model.index(a), model.index(b))) for a, b in tree]
+        # A pair without a coupling would only loosen the bound's proof, so it is left out.
+        chosen = np.array([numbers[i, j] for i, j in pairs if (i, j) in numbers], dtype=np.int64)
+        rows.append(grow_forest(model.n, model.edges, chosen)[0])
+        if len(left_out := np.setdiff1d(chosen, rows[-1])):
+            a, b = (model.labels[spin] for spin in model.edges[left_out[0]])
+            raise InputError(f"tree {count} is not a forest: its edge {a}–{b} closes a cycle")
+    return np.array(rows)
+
+
+def _nearest_mixture(model: IsingModel, weights: Floats) -> Mixture:
+    """Project the weights on the polytope of forests, and refuse them if that shows them to lie outside."""
+    empty = Mixture(np.full((1, model.n), model.m, dtype=np.int32), np.ones(1))
+    forests = 2 * forest_allowance(model)
+    mixture = minimise_quadratic(empty, model.edges, -weights, lambda change: change, forests, 1e-13)[0]
+    excess = np.maximum(weights - mixture.weights(model.m), 0)
+    for direction in (np.ones(model.m), excess / max(excess.max(initial=0), 1e-300)):
+        most = total_on(heaviest_forest(model.n, model.edges, direction), direction)
+        if weights @ direction > most * (1 + 1e-9):
+            a, b = (model.labels[spin] for spin in model.edges[excess.argmax()])
+            raise InputError(
+                f"no mixture of forests has these weights, so they give no bound: around edge {a}–{b}, "
+                "the weights among some k spins add up to more than k − 1"
+            )
+    return mixture

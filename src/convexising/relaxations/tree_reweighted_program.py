@@ -1,0 +1,157 @@
+"""The tree-reweighted relaxation as an exponential-cone program."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from convexising.core.arrays import Floats, Ints
+from convexising.core.errors import TooLargeError
+from convexising.core.estimate import Estimate
+from convexising.core.model import IsingModel
+from convexising.proofs.pair_tables import MOMENTS, dual_value, feasible_moments, primal_value
+from convexising.relaxations.edge_weights import TreeReweightedEstimate, given_weights
+from convexising.relaxations.program import Program
+from convexising.relaxations.tree_reweighted import TreeReweighted
+
+# The gap that counts as converged, for each unit of the objective.
+_TOLERANCE = 1e-6
+_MOST_TOLLS = 100_000
+
+
+class TreeReweightedProgram(Program):
+    """Maximise Ẽf plus a weighted sum of the entropies H(s_i | s_j) along rooted forests, and H(s_i) at roots.
+
+    An arc is one such entropy. With given weights the sum is fixed. Otherwise it is the cheapest rooted
+    forest under those costs, written as the dual of sending a unit of flow from the roots to each spin. That
+    takes n(n + 2m) variables, and one solve of `problem` gives the optimum over all weights.
+
+    Attributes:
+        tables: One column for each edge, over the states −−, −+, +−, ++.
+        correlations: Ẽ s_i s_j on each row of `model.edges`.
+    """
+
+    def __init__(self, model: IsingModel, relaxation: TreeReweighted) -> None:
+        super().__init__(model)
+        free, n, m = self.free_model, self.free_model.n, model.m
+        free.require_pairwise("the tree-reweighted bound")
+        self._name, self._given = str(relaxation), given_weights(free, relaxation)
+        if not self._given and n * (n + 2 * m) > _MOST_TOLLS:
+            raise TooLargeError(
+                f"the program over all edge weights needs {n * (n + 2 * m):,} variables, and the limit is "
+                f"{_MOST_TOLLS:,}; use InteriorPoint, or fix the weights with estimate.with_these_trees()"
+            )
+        # CVXPY has no empty variables, so a model without spins gets an idle one.
+        means = self._means = cp.Variable(max(n, 1))
+        self.means = self._with_fixed_spins(means) if n else cp.Constant(model.fixed)
+        self.constraints = {}
+        energy = free.constant + (free.h @ means if n else 0)
+        costs = self._entropies(
+            "spin_entropies", cp.vstack([1 - means, 1 + means]) / 2, np.ones((2, means.size))
+        )
+        if m:
+            tables = self.tables = cp.Variable((4, m))
+            self.correlations = cp.Variable(m)
+            moments = cp.vstack([means[free.edges[:, 0]], means[free.edges[:, 1]], self.correlations])
+            self.constraints["normalised"] = cp.sum(tables, axis=0) == 1
+            self.constraints["consistent"] = MOMENTS @ tables == moments
+            first = self._entropies("first_given_second", tables, tables + tables[[2, 3, 0, 1]])
+            second = self._entropies("second_given_first", tables, tables + tables[[1, 0, 3, 2]])
+            energy, costs = energy + free.couplings @ self.correlations, cp.hstack([costs, first, second])
+        children = np.concatenate([np.arange(n), free.edges.T.ravel()])
+        self._entering = _incidence(children, n)
+        if not m:
+            entropy = cp.sum(costs) * bool(n)
+        elif self._given:
+            arc_weights = self._given.arcs(free).ravel()
+            entropy = np.append(np.maximum(1 - self._entering[n:].T @ arc_weights, 0), arc_weights) @ costs
+        else:
+            entropy = self._cheapest_forest(costs)
+        self.problem = cp.Problem(cp.Maximize(energy + entropy), self.all_constraints)
+
+    def _entropies(self, name: str, joint: cp.Expression, given: Any) -> cp.Expression:
+        """−Σ joint · log(joint / given) down each column, as a named cone whose dual holds the conditionals."""
+        terms = cp.Variable(joint.shape)
+        self.constraints[name] = cp.ExpCone(terms, joint, given)
+        return cp.sum(terms, axis=0)
+
+    def _dual_conditionals(self, name: str, axis: int) -> Floats:
+        """Log conditionals from a cone's dual, which knows them well even where the tables are nearly zero."""
+        weight, offset, odds = (np.reshape(each, (2, 2, -1)) for each in self.duals[name])
+        odds = np.maximum(odds, 1e-300)
+        total = odds.sum(axis=axis, keepdims=True)
+        return np.maximum(np.log(odds / total), -(offset + total) / np.maximum(-weight, 1e-100))
+
+    def _cheapest_forest(self, costs: cp.Expression) -> cp.Expression:
+        """Each spin k pays tolls on the arcs, which share out their costs, and is charged its distance."""
+        n = self.free_model.n
+        leaving = sp.vstack([sp.csr_array((n, n)), _incidence(self.free_model.edges.T[::-1].ravel(), n)])
+        self._crossing = self._entering - leaving
+        distances, tolls = cp.Variable((n, n)), cp.Variable((costs.size, n), nonneg=True)
+        self.constraints["flows"] = self._crossing @ distances <= tolls
+        self.constraints["arcs"] = cp.sum(tolls, axis=1) <= costs
+        return cp.trace(distances)
+
+    def _free_moment(self, spins: tuple[int, ...]) -> cp.Expression:
+        if len(spins) == 2 and len(rows := np.flatnonzero((self.free_model.edges == spins).all(axis=1))):
+            return self.correlations[int(rows[0])]
+        return super()._free_moment(spins)
+
+    def _arcs(self) -> tuple[Floats, float]:
+        """The weight of each arc, and by how much the flows miss showing that forests have those weights."""
+        if self._given or not self.model.m:
+            return self._given.arcs(self.free_model) if self._given else np.zeros((2, 0)), 0.0
+        n, flows = self.free_model.n, np.maximum(self.duals["flows"], 0)
+        missed = np.abs(self._crossing.T @ flows - np.eye(n)).max()
+        return flows[n:].max(axis=1).reshape(2, -1), float(missed)
+
+    def _read_estimate(self) -> Estimate:
+        free, m = self.free_model, self.model.m
+        tables = self.tables.value if m else np.ones((4, 0))
+        duals = self.duals["consistent"] if m else np.zeros((3, 0))
+        solved = self._means.value[: free.n], MOMENTS[2] @ tables
+        means, correlations = feasible_moments(free, *solved)
+        arcs, missed = self._arcs()
+        weights = self._given.weights if self._given else None
+        value = primal_value(free, means, correlations, weights)
+        acting, gap = free, 0.0
+        if self.user_constraints:
+            # Added constraints act as a change of coefficients, which the duals of consistency show.
+            acting, gap = self._acting_model(means, arcs, duals), self._slackness()
+            misses = [np.max(each.violation()) for each in self.user_constraints.values()]
+            missed = max(
+                missed, *misses, np.abs(np.concatenate(solved) - np.append(means, correlations)).max()
+            )
+        cones = enumerate(["first_given_second", "second_given_first"])
+        logs = np.array(
+            [self._dual_conditionals(name, axis) for axis, name in cones] if m else np.zeros((2, 2, 0))
+        )
+        gap += dual_value(acting, arcs, logs, duals[:2]) - primal_value(acting, means, correlations, weights)
+        converged = bool(gap <= _TOLERANCE * (1 + abs(value)) and missed <= _TOLERANCE)
+        return TreeReweightedEstimate(
+            value=free.constant + value,
+            kind="upper" if converged and not self.user_constraints else "estimate",
+            relaxation=self._name,
+            method="conic",
+            converged=converged,
+            is_global=converged and not self.user_constraints,
+            tolerance=max(gap, 0.0),
+            iterations=self.problem.solver_stats.num_iters or 0,
+            model=free,
+            means=means,
+            correlations=correlations,
+            note="" if converged else f"the gap is {gap:.2g}, and constraints miss by {missed:.2g}",
+            weights=arcs.sum(axis=0),
+        )
+
+    def _acting_model(self, means: Floats, arcs: Floats, duals: Floats) -> IsingModel:
+        free = self.free_model
+        into = self._entering[free.n :].T
+        fields = np.maximum(1 - into @ arcs.ravel(), 0) * np.arctanh(np.clip(means, -1 + 1e-15, 1 - 1e-15))
+        couplings = np.where(duals[2] == 0, 1e-300, -duals[2])
+        return IsingModel.from_edges(free.n, free.edges, couplings, fields - into @ duals[:2].ravel())
+
+
+def _incidence(spins: Ints, n: int) -> sp.csr_array:
+    return sp.csr_array((np.ones(len(spins)), (np.arange(len(spins)), spins)), shape=(len(spins), n))
