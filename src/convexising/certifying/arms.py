@@ -7,6 +7,7 @@ from functools import partial
 from convexising.certifying.goal import Goal
 from convexising.methods.bethe_lower import BetheLowerProver
 from convexising.methods.elimination.exact_prover import ExactProver
+from convexising.methods.elimination.mini_bucket_prover import MiniBucketProver
 from convexising.methods.elimination.pruned_prover import PrunedProver
 from convexising.methods.lower_bounds.blocks import BlocksProver
 from convexising.methods.lower_bounds.mean_field import MeanFieldProver
@@ -46,27 +47,30 @@ class Arm:
             seconds, log_z = max(seconds, 1.5 * self.history[-1][0]), log_z & self.history[-1][1]
         self.history.append((seconds, log_z))
 
-    def gain(self, seconds: float) -> float:
-        """By how much a slice of this length might narrow the goal's interval.
+    def gain(self, seconds: float, slack: float = 1.0) -> float:
+        """What time for this prover is worth, if it might get a slice of this length.
 
-        The distance from each of its ends to the goal's other end is taken to fall as a power of the time.
+        That is how fast its ends move with the logarithm of the time, but no more than such a slice would
+        take off an interval `slack` times as wide as the goal's.
         """
-        best, gain = self.goal.bounds.log_z, 0.0
-        for side in self.prover.sides:
-            ends = (
-                Interval(own.lower, best.upper) if side == "lower" else Interval(best.lower, own.upper)
-                for _, own in self.history
-            )
-            points = [(time, float(end.width)) for (time, _), end in zip(self.history, ends, strict=True)]
-            points = [(time, distance) for time, distance in points[-3:] if 0 < distance < math.inf]
-            if points:
-                time, distance = points[-1]
-                rates = [
-                    math.log(earlier / distance) / math.log(time / then) for then, earlier in points[:-1]
-                ]
-                rate = sum(rates) / len(rates) if rates else _FIRST_RATE
-                gain += max(self.goal.width - distance * max(seconds / time, 1.0) ** -rate, 0.0)
+        gain = 0.0
+        for time, distance, rate in filter(None, map(self._trend, self.prover.sides)):
+            forecast = distance * max(seconds / time, 1.0) ** -rate
+            gain += max(min(slack * self.goal.width - forecast, (rate + slack - 1) * distance), 0.0)
         return gain
+
+    def _trend(self, side: str) -> tuple[float, float, float] | None:
+        """The last slice, its end's distance from the goal's other end, and the power at which that falls."""
+        best, points = self.goal.bounds.log_z, []
+        for seconds, own in self.history[-3:]:
+            span = Interval(own.lower, best.upper) if side == "lower" else Interval(best.lower, own.upper)
+            if 0 < (distance := float(span.width)) < math.inf:
+                points.append((seconds, distance))
+        if not points:
+            return None
+        seconds, distance = points.pop()
+        rates = [math.log(earlier / distance) / math.log(seconds / then) for then, earlier in points]
+        return seconds, distance, sum(rates) / len(rates) if rates else _FIRST_RATE
 
 
 def arms_for(goal: Goal, memory: float, exact_memory: float, seed: int) -> list[Arm]:
@@ -78,6 +82,7 @@ def arms_for(goal: Goal, memory: float, exact_memory: float, seed: int) -> list[
         partial(PrunedProver, model, memory),
         partial(SumOfSquaresProver, model, memory),
         partial(MixtureProver, model, memory, seed),
+        partial(MiniBucketProver, model, memory),
         partial(BlocksProver, model, memory, seed),
         partial(BetheLowerProver, model, memory),
     ]

@@ -11,7 +11,7 @@ from convexising.certifying.clock import Clock
 from convexising.certifying.log_z import Search
 from convexising.core.arrays import Ints, sum_by
 from convexising.core.model import IsingModel
-from convexising.core.progress import logger
+from convexising.core.progress import logger, time_limit
 from convexising.core.resources import cores, default_memory, in_threads
 from convexising.proofs.checking import check_claims
 from convexising.proofs.claim import Claim
@@ -19,7 +19,8 @@ from convexising.proofs.claims.split import Split
 from convexising.proofs.submodels import clampings
 
 # Shares of the time: the workers search, late results are awaited, and the rest is for the check.
-SEARCH_SHARE, _WAIT_SHARE, _CHECK_SHARE = 0.7, 0.8, 0.15
+SEARCH_SHARE, _WAIT_SHARE, _CHECK_SHARE = 0.7, 0.9, 0.15
+_LEEWAY = 1.15  # for a worker that has yet to load its kernels
 _MOST_SPINS = 6
 
 
@@ -78,8 +79,10 @@ def bound_part(
 ) -> list[Claim]:
     """What a worker runs. One that starts late, or again after a failure, still ends by the time `due`."""
     # The floor keeps a worker useful if its clock is wrong.
-    clock, search = Clock(min(seconds, max(due - time.time(), seconds / 20))), Search(part)
-    search.run(clock, min(memory, default_memory()), width, 1, seed, longest_check)
+    seconds = min(seconds, max(due - time.time(), seconds / 20))
+    with time_limit(seconds * _LEEWAY + 1e-9):
+        clock, search = Clock(seconds), Search(part)
+        search.run(clock, min(memory, default_memory()), width, 1, seed, longest_check)
     return search.claims
 
 

@@ -1,5 +1,7 @@
 """One model whose log Z is wanted, with the best claim so far on each side."""
 
+import math
+
 import numpy as np
 
 from convexising.core.model import IsingModel
@@ -18,7 +20,8 @@ class Goal:
         self._lower: Claim = Termwise()
         self._upper = self._lower
         self.bounds = check_claim(self._lower, model)
-        self._least_width = _ROUNDING * (model.n + sum(np.abs(b.coefficients).sum() for b in model.blocks))
+        size = model.n + sum(np.abs(block.coefficients).sum() for block in model.blocks)
+        self._least_width = _ROUNDING * size + math.ulp(model.constant)
         self.is_exact = self.width <= self._least_width
 
     @property

@@ -10,6 +10,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from convexising.proofs.claim import Claim
 
 _GRACE = 0.06  # of the whole time: how long a late slice is waited for
 _LEAST_LEFT = 0.04  # of the whole time: less is not worth one more slice
-_LONGEST_SLICE = 1e7
+_FIRST_HORIZON, _LAST_HORIZON = 3.0, 1e7  # the seconds planned for when there is no limit
 _POLL_SECONDS = 0.02
 
 # The status line is for the interval, so the provers' own reports are held back.
@@ -55,11 +56,11 @@ class Portfolio:
         self._busy: list[Arm] = []
         self._outcomes: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
         self._stop = threading.Event()
+        self._had_last: set[Arm] = set()
+        self._horizon = _FIRST_HORIZON
 
     def run(self, clock: Clock, report: Callable[[], bool], stops_early: bool) -> None:
         """Work until the time is up, nothing can improve, or `report`, called at each gain, returns True."""
-        self._had_last: set[Arm] = set()
-        self._horizon = 3.0
         try:
             is_done = report()
             while not is_done and clock.elapsed < (1 + _GRACE) * clock.seconds and seconds_left() > 0:
@@ -90,34 +91,32 @@ class Portfolio:
         return offer
 
     def _choose_without_limit(self, idle: list[Arm], clock: Clock) -> Offer | None:
-        """Plan for a time a few times as long as has passed, and for longer if no prover has a use for that."""
+        """Plan for a few times as long as has passed, and for longer if no prover has a use for that."""
         self._horizon = max(self._horizon, 3 * clock.elapsed)
         while True:
             offer = next_offer(idle, self._busy, Budget(self._horizon, self._horizon, self._lanes, True))
-            if offer or self._busy or self._horizon > _LONGEST_SLICE:
+            if offer or self._busy or self._horizon > _LAST_HORIZON:
                 return offer
             self._horizon *= 2
 
     def _start(self, offer: Offer) -> None:
         self._busy.append(offer.arm)
-        # A daemon, so that a check that cannot be interrupted never holds up the interpreter's exit.
-        threading.Thread(target=copy_context().run, args=(self._work, offer), daemon=True).start()
+        threading.Thread(target=copy_context().run, args=(self._work, offer)).start()
 
     def _work(self, offer: Offer) -> None:
         _in_lane.set(True)
-        start, compiled = time.monotonic(), compiler_seconds()
+        start, compiled, claim = time.monotonic(), compiler_seconds(), None
         try:
-            with stop_on(self._stop), time_limit(offer.seconds):
-                claim = offer.arm.prover.improve(offer.seconds)
-            found, compiled_by_then = time.monotonic(), compiler_seconds()
-            if claim is None or self._stop.is_set():
-                outcome = _Outcome(offer)
-            else:
-                outcome = _Outcome(offer, claim, check_claim(claim, offer.arm.goal.model))
-            checking = time.monotonic() - found - (compiler_seconds() - compiled_by_then)
-            outcome = outcome._replace(check_seconds=checking, compile_seconds=compiled_by_then - compiled)
-        except ConvergenceError:
-            outcome = _Outcome(offer, compile_seconds=compiler_seconds() - compiled)
+            with stop_on(self._stop):
+                with time_limit(offer.seconds), suppress(ConvergenceError):
+                    claim = offer.arm.prover.improve(offer.seconds)
+                outcome, checking = (
+                    _Outcome(offer, compile_seconds=compiler_seconds() - compiled),
+                    Clock(math.inf),
+                )
+                if claim is not None and not self._stop.is_set():
+                    bounds = check_claim(claim, offer.arm.goal.model)
+                    outcome = outcome._replace(claim=claim, bounds=bounds, check_seconds=checking.elapsed)
         except Exception as error:
             outcome = _Outcome(offer, error=error)
         self._outcomes.put(outcome._replace(seconds=time.monotonic() - start))

@@ -14,6 +14,7 @@ _TRIAL_SHARE = 0.012  # of the whole time: a slice this short is given whatever 
 _UNTRIED_SHARE = 0.2  # of the best gain: the forecast for a prover that has declined every slice so far
 _LEAST_STEP = 1.5  # a slice is worth giving only if it is this much longer than the last
 _FIRST_EXACT = 0.5
+_NEAR = 1.3
 
 
 class Offer(NamedTuple):
@@ -48,8 +49,10 @@ def next_offer(idle: list[Arm], busy: list[Arm], budget: Budget) -> Offer | None
 
 
 def last_offer(idle: list[Arm], budget: Budget) -> Offer | None:
-    """All the time that is left, for the most promising of these provers."""
-    arm = max(idle, key=lambda arm: arm.gain(GROWTH * max(arm.offered, budget.left)), default=None)
+    """All the time that is left, for the most promising of these provers that is not far behind."""
+    gains = {arm: arm.gain(GROWTH * max(arm.offered, budget.left), _NEAR) for arm in idle}
+    hopeful = [arm for arm in idle if gains[arm] or not arm.history]
+    arm = max(hopeful, key=gains.__getitem__, default=None)
     return arm and Offer(arm, min(budget.left, arm.longest))
 
 
@@ -80,6 +83,6 @@ def _shares(idle: list[Arm], busy: list[Arm], budget: Budget) -> list[Offer]:
     for arm in idle:
         if arm in shares:
             share = budget.left * min(budget.lanes * gains[arm] / total, 1) if arm.history else shares[arm]
-            is_last = share < (GROWTH + 1) * _rung(arm) if arm.history else share < _rung(arm)
+            is_last = share < (GROWTH + 1 if arm.history else 2) * _rung(arm)
             offers.append(Offer(arm, share if is_last else _rung(arm)))
     return offers

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from convexising.core.errors import require_positive
+from convexising.core.errors import ConvergenceError, require_positive
 
 # INFO is for a passing status line; WARNING is for what the user should still see afterwards.
 logger = logging.getLogger("convexising")
@@ -42,6 +42,13 @@ def stop_on(event: threading.Event) -> Iterator[None]:
         yield
     finally:
         _stop.reset(token)
+
+
+def raise_if_stopped() -> None:
+    """For long work that ignores time limits, such as a check: give up once its result is not wanted."""
+    stop = _stop.get()
+    if stop is not None and stop.is_set():
+        raise ConvergenceError("the work was called off")
 
 
 def seconds_left() -> float:

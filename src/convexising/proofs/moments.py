@@ -57,7 +57,7 @@ def _backward(
     spare: Floats,
     means: Floats,
 ) -> None:
-    """Each step extends the distribution of its scope by its own spin, and hands marginals to its children."""
+    """Each step extends the distribution of its scope by its spin, and hands marginals to its children."""
     spins, used_spins = np.empty(64, np.int64), np.empty(64, np.int64)
     for step in range(len(offsets) - 1, -1, -1):
         width = starts[step + 1] - starts[step]

@@ -45,7 +45,7 @@ class MeanFieldSearch:
         if self._starts <= 2 and (signs := attractive_signs(model)) is not None:
             return signs * (-1.0) ** self._starts
         # Mean field orders when the typical field from a spin's neighbours reaches about a half.
-        typical = np.sqrt(2 * sum(b.coefficients @ b.coefficients for b in model.blocks[1:]) / model.n)
+        typical = np.sqrt(2 * sum(b.coefficients @ b.coefficients for b in model.blocks[1:]) / (model.n or 1))
         for beta in _COOLING:
             if not out_of_time():
                 means = ascend(model.scaled(beta / max(typical / 2, 1) ** (1 - beta)), means, 1e-3, _SWEEPS)

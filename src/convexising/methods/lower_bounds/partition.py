@@ -130,6 +130,8 @@ def _anneal(
 ) -> None:
     """Metropolis moves of one spin to a neighbour's block, which lower the weight that is cut."""
     sizes = np.zeros(len(blocks) + 1)
+    # In a dense graph a large block draws spins by its size alone.
+    crowding = _CROWDING + 3 * len(neighbours) / len(blocks) ** 2
     for block in blocks:
         sizes[block] += 1
     for heat in heats:
@@ -145,7 +147,7 @@ def _anneal(
             )
             if old == new:
                 continue
-            gain = _CROWDING * (max(sizes[old] - capacity, 0.0) - max(sizes[new] + 1 - capacity, 0.0))
+            gain = crowding * (max(sizes[old] - capacity, 0.0) - max(sizes[new] + 1 - capacity, 0.0))
             for link in range(starts[spin], starts[spin + 1]):
                 gain += weights[link] * (
                     (blocks[neighbours[link]] == new) - (blocks[neighbours[link]] == old)

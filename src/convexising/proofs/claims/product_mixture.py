@@ -7,6 +7,7 @@ import numpy as np
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.model import IsingModel
+from convexising.core.progress import raise_if_stopped
 from convexising.proofs import products
 from convexising.proofs.balls import around
 from convexising.proofs.bounds import Bounds, Interval
@@ -32,6 +33,7 @@ def leaf_bounds(model: IsingModel, levels: Ints, moments: bool) -> Floats:
     couplings = model.J.toarray() if moments else np.empty(0)
     values = []
     for batch in np.array_split(levels, min(len(levels), math.ceil(levels.size / _BATCH_ENTRIES)) or 1):
+        raise_if_stopped()
         gains = products.moment_gains(couplings, model.h, batch) if moments else 0.0
         values.append(np.nextafter(products.free_energies(model, batch) + gains, -np.inf))
     return np.concatenate(values)

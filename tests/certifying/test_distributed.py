@@ -1,0 +1,82 @@
+"""One model split among an executor's workers."""
+
+import multiprocessing
+import os
+import signal
+import time
+from concurrent.futures import Future, ProcessPoolExecutor
+
+import numpy as np
+import pytest
+
+import convexising as ci
+from convexising.certifying.clock import Clock
+from convexising.certifying.distributed import Dispatch
+from convexising.graphs.generators import normal
+from convexising.proofs.checking import check_claim
+from convexising.proofs.claims.exact_elimination import ExactElimination
+
+NARROW = ci.generators.sherrington_kirkpatrick(16, 1.5, normal(0.2))
+WIDE = ci.generators.sherrington_kirkpatrick(60, 2.0, normal(0.1))
+
+
+def dispatch(model, executor, width):
+    """With ample time, each worker ends when it reaches the width."""
+    return Dispatch(model, executor, Clock(3600.0), 2e9, width, 0)
+
+
+def test_a_process_pool_gives_parts_that_join_to_the_truth():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        split = dispatch(NARROW, pool, 0.0).collect()
+        certificate = ci.certify(WIDE, seconds=1.5, executor=pool)
+    log_z = check_claim(split, NARROW).log_z
+    assert ci.exact(NARROW).value in log_z and log_z.width < 1e-9
+    assert "split" in [claim.kind for claim in certificate.claims]
+    assert certificate.check() == certificate.bounds
+
+
+class Faulty:
+    """An executor that answers every task with the same result or error."""
+
+    _max_workers = 4
+
+    def __init__(self, answer):
+        self._answer = answer
+
+    def submit(self, *task):
+        future = Future()
+        if self._answer is not None:
+            (future.set_exception if isinstance(self._answer, Exception) else future.set_result)(self._answer)
+        return future
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        (OSError("the pool broke"), "the pool broke"),
+        ([ExactElimination(np.arange(3))], "claim fails"),
+        (None, "did not come back in time"),
+    ],
+)
+def test_a_lost_false_or_late_part_is_reported_and_left_out(answer, reason, caplog):
+    certificate = ci.certify(WIDE, seconds=0.3, executor=Faulty(answer))
+    assert "Part 4 of 4 is left out" in caplog.text and reason in caplog.text
+    assert certificate.check().log_z.width.is_finite()
+
+
+def test_a_dask_cluster_survives_the_death_of_a_worker():
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+    with cluster, distributed.Client(cluster) as client:
+        pids = client.run(os.getpid)
+        sent = dispatch(WIDE, client, 12.0)
+        while not (busy := [worker for worker, tasks in client.processing().items() if tasks]):
+            time.sleep(0.01)
+        os.kill(pids[busy[0]], signal.SIGKILL)
+        split = sent.collect()
+        assert pids[busy[0]] not in client.run(os.getpid).values()
+    assert all(split.parts)
+    log_z = ci.Certificate(WIDE, [split]).check().log_z
+    assert log_z.width <= 6 and (log_z & ci.certify(WIDE, width=6).bounds.log_z).width > 0
