@@ -83,7 +83,7 @@ def compare(
             models, entries = plan.example(rounding)
         if relaxation or programs:
             entries = _entries(relaxation or list(RELAXATIONS), programs, models, seconds)
-        with executor_for(jobs, scheduler) as executor:
+        with executor_for(jobs, scheduler, "convexising.comparing.tasks") as executor:
             settings = c.given(beta=beta, seconds=seconds, out=out, executor=executor)
             table = ci.compare(models, entries, proved=proved, rounding=rounding, **settings)
     show_json(table.to_records()) if as_json else show(str(table))

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from convexising.core.errors import InputError, require_count
@@ -13,7 +14,8 @@ _SECONDS_TO_CONNECT = 10
 
 
 @contextmanager
-def executor_for(jobs: int | None, scheduler: str | None) -> Iterator[Any]:
+def executor_for(jobs: int | None, scheduler: str | None, module: str) -> Iterator[Any]:
+    """Local processes have imported `module` on entry, so that starting them costs no solving time."""
     if jobs is not None:
         require_count("--jobs", jobs, 1)
         if scheduler is not None:
@@ -24,7 +26,7 @@ def executor_for(jobs: int | None, scheduler: str | None) -> Iterator[Any]:
     elif jobs is None or jobs == 1:
         yield None
     else:
-        with _pool(jobs) as pool:
+        with _pool(jobs, module) as pool:
             yield pool
 
 
@@ -42,14 +44,21 @@ def _client(address: str) -> Any:
 
 
 @contextmanager
-def _pool(jobs: int) -> Iterator[Any]:
+def _pool(jobs: int, module: str) -> Iterator[Any]:
     import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import ProcessPoolExecutor, wait
 
     others = set(multiprocessing.active_children())
     # A forked child would inherit locks that our threads hold.
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start_worker)
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start_worker, (module,))
     try:
+        # Workers inherit the ignoring of Ctrl-C, which is then left to this process.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            started = [pool.submit(int) for _ in range(jobs)]
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        wait(started)
         yield pool
     finally:
         # Whatever still runs is no longer wanted, as after Ctrl-C.
@@ -58,11 +67,10 @@ def _pool(jobs: int) -> Iterator[Any]:
         pool.shutdown()
 
 
-def _start_worker() -> None:
-    """Leave Ctrl-C to the parent, take one BLAS thread, and never outlive the parent."""
+def _start_worker(module: str) -> None:
+    """Take one BLAS thread, and never outlive the parent."""
     import multiprocessing
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
     def exit_with_parent() -> None:
@@ -72,3 +80,4 @@ def _start_worker() -> None:
         os._exit(1)
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
+    import_module(module)

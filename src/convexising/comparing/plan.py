@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from convexising.comparing.tasks import Entry
+from convexising.comparing.tasks import Entry, level_of
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel, require_model
 from convexising.formats.io import read
@@ -86,14 +86,15 @@ def given_entries(model: IsingModel, relaxations: Any, rounding: bool) -> list[E
 
 
 def entries_that_suit(model: IsingModel, seconds: float | None, rounding: bool) -> list[Entry]:
-    """Every relaxation that applies and fits. The last Sherali–Adams program is rounded, or all are."""
+    """Every relaxation that applies and fits. The highest Sherali–Adams program is rounded, or all are."""
     relaxations: list[Relaxation] = [MeanField(), Bethe()]
     if not model.higher_terms:
         relaxations.append(TreeReweighted())
         if len(model.free_spins) <= _MOST_SPINS_FOR_SQUARES:
             relaxations.append(SumOfSquares())
     levels = fitting_levels(model, seconds)
-    return [*map(Entry, relaxations), *(Entry(each, None, rounding or each is levels[-1]) for each in levels)]
+    highest = max(levels, key=lambda each: level_of(each) or 0, default=None)
+    return [*map(Entry, relaxations), *(Entry(each, None, rounding or each is highest) for each in levels)]
 
 
 def fitting_levels(model: IsingModel, seconds: float | None) -> list[SheraliAdams]:

@@ -73,7 +73,7 @@ class Case:
                 beta=self.beta,
                 relaxation=name,
                 method=None if method is None else method.name,
-                level=_level(relaxation),
+                level=level_of(relaxation),
                 label=label,
                 key=f"k{sha256(repr((settings, name)).encode()).hexdigest()[:20]}",
             )
@@ -92,7 +92,8 @@ def _method_label(method: Method) -> str:
     return " ".join([method.name, *changed])
 
 
-def _level(relaxation: Relaxation) -> int | None:
+def level_of(relaxation: Relaxation) -> int | None:
+    """The most spins in one of its tables."""
     if not isinstance(relaxation, SheraliAdams):
         return None
     return relaxation.level if relaxation.width is None else relaxation.width + 1
@@ -112,7 +113,7 @@ def find_reference(case: Case) -> Reference:
 
 
 def _proved_log_z(model: IsingModel, seconds: float | None) -> "Interval":
-    """`certify` takes Ctrl-C to mean only itself. In a thread of its own, it leaves the sweep to be stopped."""
+    """`certify` would swallow Ctrl-C. With it in a thread of its own, Ctrl-C stops the whole sweep."""
     from convexising.certifying.entry import certify
 
     stop = Event()
