@@ -22,7 +22,7 @@ def tree_reweighted_claims(
         method = InteriorPoint() if digits is None else InteriorPoint(0.1 ** min(digits, 20) / 4)
     if not isinstance(method, InteriorPoint | MessagePassing):
         raise NotApplicableError(
-            f"the tree-reweighted bound is proved from InteriorPoint or MessagePassing, not {type(method).__name__}"
+            f"tree reweighting is proved from InteriorPoint or MessagePassing, not {type(method).__name__}"
         )
     solution, given = find_solution(model, relaxation, method, 1 if digits is None else _EFFORT_FOR_DIGITS)
     claim = TreeReweightedOptimum(

@@ -1,5 +1,6 @@
 """Mixtures of rooted forests, and convex minimisation over the edge weights that they give."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,16 +21,19 @@ class Mixture(NamedTuple):
         """The share of the forests that hold each edge."""
         return sum_by(self.links.ravel(), np.repeat(self.shares, self.links.shape[1]), m + 1)[:m]
 
+    def merged(self) -> "Mixture":
+        """The same mixture, with each forest that counts listed once."""
+        shares: dict[bytes, float] = defaultdict(float)
+        for links, share in zip(self.links, self.shares, strict=True):
+            if share > 0:
+                shares[links.tobytes()] += share
+        rows = [np.frombuffer(key, self.links.dtype) for key in shares]
+        return Mixture(np.array(rows), np.array(list(shares.values())))
+
     def towards(self, other: "Mixture", step: float) -> "Mixture":
-        """The mixture `step` of the way to `other`, with repeated forests merged."""
-        merged: dict[bytes, float] = {}
-        for mixture, scale in ((self, 1 - step), (other, step)):
-            for links, share in zip(mixture.links, scale * mixture.shares, strict=True):
-                if share > 0:
-                    merged[links.tobytes()] = merged.get(links.tobytes(), 0.0) + share
-        return Mixture(
-            np.array([np.frombuffer(key, np.int32) for key in merged]), np.array([*merged.values()])
-        )
+        """The mixture `step` of the way to `other`."""
+        shares = np.concatenate([(1 - step) * self.shares, step * other.shares])
+        return Mixture(np.vstack([self.links, other.links]), shares).merged()
 
 
 @kernel
@@ -61,7 +65,7 @@ def _grow(edges: Ints, ranking: Ints, links: Ints, peeled: Ints) -> None:
 
 
 def grow_forest(n: int, edges: Ints, ranking: Ints) -> tuple[Ints, Ints]:
-    """Take these edges in turn unless they close a cycle. Returns links, and the non-roots, children first."""
+    """Take these edges in turn unless they close a cycle. Gives links, and non-roots, children first."""
     links, peeled = np.full(n, len(edges), dtype=np.int32), np.full(n, -1, dtype=np.int32)
     _grow(edges, ranking, links, peeled)
     return links, peeled[peeled >= 0]

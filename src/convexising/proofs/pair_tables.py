@@ -88,7 +88,7 @@ def primal_value(model: IsingModel, means: Floats, correlations: Floats, weights
     spins, informations = entropies(model, means, correlations)
     charged = _heaviest_forest(model, informations) if weights is None else weights * informations
     error = _ERROR * (np.abs(model.h).sum() + np.abs(model.couplings).sum() + model.n + model.m)
-    terms = [model.h * means, model.couplings * correlations, spins, -charged, [-2 * error]]
+    terms = [model.h * means, model.couplings * correlations, spins, -charged, np.array([-2 * error])]
     return math.fsum(np.concatenate(terms).tolist())
 
 

@@ -45,7 +45,7 @@ def tangent_lines(tangents: Floats) -> Floats:
 
 @kernel
 def _clamp(matrix: Floats, signs: Ints, order: Ints, part: Floats) -> float:
-    """Fill the lower triangle of `part` with the model on `order`; return the terms of clamped spins alone."""
+    """Fill the lower triangle of `part` with the model on `order`, and return its constant."""
     constant = 0.0
     for k in range(len(order) + 1):
         part[k, 0] = matrix[order[k - 1] + 1, 0] if k else 0.0
@@ -117,7 +117,7 @@ def dual_value(matrix: Floats, tangents: Floats) -> float:
 
 
 def _exact_sums(tails: Floats) -> Floats:
-    """Upper bounds on log Z of small models. Over three groups of spins, Z is the trace of a matrix product."""
+    """Upper bounds on log Z of small models. Over three groups of spins, Z is the trace of a product."""
     size = tails.shape[1] - 1
     groups = np.array_split(np.arange(1, size + 1), 3)
     couplings = tails + tails.transpose(0, 2, 1)

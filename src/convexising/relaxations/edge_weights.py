@@ -43,8 +43,8 @@ class GivenWeights(NamedTuple):
 
 
 def forest_allowance(model: IsingModel) -> int:
-    """How many forests a search may try by default. It is a count, so results do not depend on the machine."""
-    return int(np.clip(1e6 / (model.n + model.m + 1), 8, 3000))
+    """How many forests a search may try by default. A count keeps results the same on any machine."""
+    return int(np.clip(1e6 / (model.n + model.m + 1), 20, 3000))
 
 
 def given_weights(model: IsingModel, relaxation: TreeReweighted) -> GivenWeights | None:
@@ -66,7 +66,7 @@ def _links(model: IsingModel, relaxation: TreeReweighted) -> Ints:
     rows = []
     for count, tree in enumerate(relaxation.trees or ()):
         pairs = [sorted((model.index(a), model.index(b))) for a, b in tree]
-        # A pair without a coupling would only loosen the bound's proof, so it is left out.
+        # A pair without a coupling has no table, so it is left out.
         chosen = np.array([numbers[i, j] for i, j in pairs if (i, j) in numbers], dtype=np.int64)
         rows.append(grow_forest(model.n, model.edges, chosen)[0])
         if len(left_out := np.setdiff1d(chosen, rows[-1])):

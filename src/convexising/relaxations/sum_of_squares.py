@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -43,15 +43,19 @@ class SumOfSquares(Relaxation):
             raise InputError(f"order names spin {repeated[0]!r} more than once")
         object.__setattr__(self, "order", labels)
 
+    def without_fixed(self, model: IsingModel) -> Self:
+        if self.order is None:
+            return self
+        return replace(self, order=[label for label in self.order if not model.fixed[model.index(label)]])
+
     def spin_order(self, model: IsingModel) -> Ints:
-        """The order as indices into a model without fixed spins. Labels of spins since fixed are skipped."""
+        """The order as indices into a model without fixed spins."""
         if self.order is None:
             return np.arange(model.n)
-        places = {label: place for place, label in enumerate(self.order)}
-        for label in model.labels:
-            if label not in places:
-                raise InputError(f"order must name every free spin, but leaves out {label!r}")
-        return np.argsort([places[label] for label in model.labels])
+        order = np.array([model.index(label) for label in self.order], dtype=np.int64)
+        if len(missing := np.setdiff1d(np.arange(model.n), order)):
+            raise InputError(f"order must name every free spin, but leaves out {model.labels[missing[0]]!r}")
+        return order
 
     def formulate(self, model: IsingModel) -> Program:
         from convexising.relaxations.sum_of_squares_program import SumOfSquaresProgram

@@ -33,7 +33,7 @@ class SumOfSquaresProgram(Program):
 
     def __init__(self, model: IsingModel, relaxation: SumOfSquares) -> None:
         super().__init__(model)
-        free, n = self.free_model, self.free_model.n
+        free, n, relaxation = self.free_model, self.free_model.n, relaxation.without_fixed(model)
         free.require_pairwise("sum of squares")
         require_memory(5e3 * n**2, f"the sum-of-squares program on {n} spins", _ADVICE)
         order = relaxation.spin_order(free)
@@ -103,7 +103,8 @@ class SumOfSquaresProgram(Program):
 
 
 def _entropy(variances: cp.Variable) -> tuple[cp.Expression, cp.Constraint]:
-    """H(√(1 − v)) = ∫ v du / (1 + tanh u)(1 + v sinh²u) over u ≥ 0, by Gauss's rule in exp(−u/4) up to u = 10."""
+    """H(√(1 − v)) = ∫ v du / (1 + tanh u)(1 + v sinh²u) over u ≥ 0."""
+    # Gauss's rule in exp(−u/4), which reaches u = 10.
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     scale = 0.54 - 0.46 * nodes
     u, weights = -4 * np.log(scale), 4 * 0.46 * weights / scale
@@ -118,4 +119,4 @@ def _entropy(variances: cp.Variable) -> tuple[cp.Expression, cp.Constraint]:
 def _factor(matrix: Floats) -> Floats:
     """The Cholesky factor of the nearest semidefinite matrix."""
     values, vectors = np.linalg.eigh(matrix)
-    return np.linalg.qr((vectors * np.sqrt(np.maximum(values, 1e-30))).T, mode="r").T
+    return np.linalg.qr((vectors * np.sqrt(np.maximum(values, 1e-30))).T).R.T

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,6 +57,12 @@ class TreeReweighted(Relaxation):
     @property
     def optimises_weights(self) -> bool:
         return self.weights is None and self.trees is None
+
+    def without_fixed(self, model: IsingModel) -> Self:
+        fixed = {model.labels[spin] for spin in np.flatnonzero(model.fixed)}
+        if self.trees is None or not fixed:
+            return self
+        return replace(self, trees=[[pair for pair in tree if fixed.isdisjoint(pair)] for tree in self.trees])
 
     def formulate(self, model: IsingModel) -> Program:
         from convexising.relaxations.tree_reweighted_program import TreeReweightedProgram

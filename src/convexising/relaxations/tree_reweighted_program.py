@@ -21,7 +21,7 @@ _MOST_TOLLS = 100_000
 
 
 class TreeReweightedProgram(Program):
-    """Maximise Ẽf plus a weighted sum of the entropies H(s_i | s_j) along rooted forests, and H(s_i) at roots.
+    """Maximise Ẽf plus weighted entropies: H(s_i | s_j) along rooted forests, and H(s_i) at their roots.
 
     An arc is one such entropy. With given weights the sum is fixed. Otherwise it is the cheapest rooted
     forest under those costs, written as the dual of sending a unit of flow from the roots to each spin. That
@@ -36,7 +36,7 @@ class TreeReweightedProgram(Program):
         super().__init__(model)
         free, n, m = self.free_model, self.free_model.n, model.m
         free.require_pairwise("the tree-reweighted bound")
-        self._name, self._given = str(relaxation), given_weights(free, relaxation)
+        self._name, self._given = str(relaxation), given_weights(free, relaxation.without_fixed(model))
         if not self._given and n * (n + 2 * m) > _MOST_TOLLS:
             raise TooLargeError(
                 f"the program over all edge weights needs {n * (n + 2 * m):,} variables, and the limit is "
@@ -71,13 +71,13 @@ class TreeReweightedProgram(Program):
         self.problem = cp.Problem(cp.Maximize(energy + entropy), self.all_constraints)
 
     def _entropies(self, name: str, joint: cp.Expression, given: Any) -> cp.Expression:
-        """−Σ joint · log(joint / given) down each column, as a named cone whose dual holds the conditionals."""
+        """−Σ joint · log(joint / given) down each column, as a named cone whose dual can be read."""
         terms = cp.Variable(joint.shape)
         self.constraints[name] = cp.ExpCone(terms, joint, given)
         return cp.sum(terms, axis=0)
 
     def _dual_conditionals(self, name: str, axis: int) -> Floats:
-        """Log conditionals from a cone's dual, which knows them well even where the tables are nearly zero."""
+        """Log conditionals from a cone's dual, which knows them even where the tables are nearly zero."""
         weight, offset, odds = (np.reshape(each, (2, 2, -1)) for each in self.duals[name])
         odds = np.maximum(odds, 1e-300)
         total = odds.sum(axis=axis, keepdims=True)

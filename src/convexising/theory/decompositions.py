@@ -48,7 +48,7 @@ class Decomposition:
 
 
 def pinning_decomposition(model: IsingModel, spins: Iterable[Hashable]) -> Decomposition:
-    """One part for each state of the spins with these labels, the last varying fastest. α is their entropy."""
+    """One part for each state of the spins with these labels, the last fastest. α is their entropy."""
     require_model(model)
     if isinstance(spins, str) or not isinstance(spins, Iterable):
         raise InputError(f"spins must be a list of labels, such as [{spins!r}]; best_pinning takes a count")
@@ -101,7 +101,7 @@ def _pin(model: IsingModel, listed: Enumeration, spins: list[int]) -> Decomposit
 def gaussian_decomposition(
     model: IsingModel, channel: ArrayLike | None = None, *, samples: int = 2000, seed: int = 0
 ) -> Decomposition:
-    """One part for each sample of z = Ls + L^½ N(0, I). Given z, the couplings are J − L and the fields h + z.
+    """One part for each sample of z = Ls + L^½ N(0, I), which has couplings J − L and fields h + z.
 
     α and η are averages over the samples, and so estimates. α is at most ½ log det(I + L^½ Cov L^½).
 

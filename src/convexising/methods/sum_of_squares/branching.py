@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from convexising.core.arrays import Floats, Ints
-from convexising.core.compiled import kernel
 from convexising.core.resources import cores, in_threads
 from convexising.methods.sum_of_squares.dual import (
     FACTOR,
-    FAST,
     ROWS,
     add_rows,
     bound,
+    fast_kernel,
     newton_step,
     regress,
     workspace,
@@ -61,14 +60,16 @@ class Leaves:
         return len(due)
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def order_by_variance(moments: Floats, size: int, given: int, order: Ints, factor: Floats) -> None:
     """Order the rows: 0, `given` if that is not 0, then always the spin that those before predict best.
 
     The product of the conditional variances is the same in every order, and the bound is least when they are
     alike. They tend to fall along the order, so small ones are taken early.
     """
-    variances, weights, row = np.ones(size), np.empty(size), np.empty(size)
+    variances, weights, row = np.empty(size), np.empty(size), np.empty(size)
+    for j in range(size):
+        variances[j] = 1.0
     chosen = 0
     for place in range(size):
         order[place] = chosen
@@ -76,7 +77,7 @@ def order_by_variance(moments: Floats, size: int, given: int, order: Ints, facto
             row[j] = moments[chosen, j]
         for earlier in range(place):
             weights[earlier] = -factor[earlier, chosen]
-        add_rows(row, size, weights, factor, 0, place)
+        add_rows(row, size, weights, factor, np.int64(0), place)
         scale = 1 / math.sqrt(max(row[chosen], 0.0) + 1e-9)
         variances[chosen] = math.inf
         for j in range(size):
@@ -89,7 +90,7 @@ def order_by_variance(moments: Floats, size: int, given: int, order: Ints, facto
             chosen = given
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def _gather(matrix: Floats, signs: Ints, order: Ints, part: Floats) -> float:
     """Fill the lower triangle of `part` with a leaf's model, and return its constant."""
     constant = 0.0
@@ -106,7 +107,7 @@ def _gather(matrix: Floats, signs: Ints, order: Ints, part: Floats) -> float:
     return constant
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def _fill_moments(pivots: Floats, space: Floats, moments: Floats) -> None:
     """After `bound`: the moment matrix of this dual point, scaled to unit diagonal."""
     size, factor = len(pivots), space[FACTOR]
@@ -124,11 +125,12 @@ def _fill_moments(pivots: Floats, space: Floats, moments: Floats) -> None:
             moments[k, j] = moments[j, k] = moment * scales[k] * scales[j]
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def _branching_spin(part: Floats, moments: Floats, size: int) -> int:
     """The spin whose couplings draw the most energy from covariances."""
-    scores = np.zeros(size)
-    for k in range(2, size):
+    scores = np.empty(size)
+    for k in range(1, size):
+        scores[k] = 0.0
         for j in range(1, k):
             energy = part[k, j] * (moments[k, j] - moments[k, 0] * moments[j, 0])
             scores[k] += energy
@@ -140,7 +142,7 @@ def _branching_spin(part: Floats, moments: Floats, size: int) -> int:
     return best
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def _pivots_of(part: Floats, diagonal: Floats, pivots: Floats, rows: Floats) -> None:
     """The pivots of D − J/2. A child starts from its parent's D, which is definite in every order."""
     size = len(pivots)
@@ -157,7 +159,7 @@ def _pivots_of(part: Floats, diagonal: Floats, pivots: Floats, rows: Floats) -> 
             rows[k, j] = row[j]
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def _split(
     matrix: Floats,
     pairs: Ints,
@@ -198,4 +200,4 @@ def _split(
                 before, value = value, newton_step(part, pivots[leaf, : size - 1], 0.0, space, value)
                 if not before - value > _SMALL_GAIN:
                     break
-            values[leaf] = constant + value
+            values[leaf] = min(constant + value, 1e300)

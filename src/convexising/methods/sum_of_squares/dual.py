@@ -15,7 +15,8 @@ from convexising.core.arrays import Floats
 from convexising.core.compiled import kernel
 from convexising.relaxations.moment_matrix import tangent
 
-FAST = {"contract", "reassoc"}
+# Nothing here is part of a proof, so sums may be reordered.
+fast_kernel = kernel(fastmath={"contract", "reassoc"}, no_cfunc_wrapper=True)
 _HALVINGS = 30
 # Keeps the Hessian definite when rounding has swamped its smallest eigenvalues.
 _RIDGE = 1e-13
@@ -29,7 +30,7 @@ def workspace(n: int) -> Floats:
     return np.zeros((4, n + 1, n + 1))
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def add_rows(target: Floats, length: int, weights: Floats, rows: Floats, first: int, end: int) -> None:
     """target[:length] += weights[first:end] @ rows[first:end, :length], four rows to a pass."""
     row = first
@@ -44,7 +45,7 @@ def add_rows(target: Floats, length: int, weights: Floats, rows: Floats, first: 
             target[j] += a * rows[last, j]
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def bound(matrix: Floats, pivots: Floats, space: Floats) -> float:
     """The bound on log Z. Row k of `space[ROWS]` becomes the field x on spin k as it is summed out."""
     size, rows = len(pivots), space[ROWS]
@@ -65,7 +66,7 @@ def bound(matrix: Floats, pivots: Floats, space: Floats) -> float:
     return value if value < math.inf else math.inf
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def regress(pivots: Floats, barrier: float, space: Floats, variances: Floats, curvatures: Floats) -> None:
     """After `bound`: the moment matrix V diag(variances) Vᵀ, with V in `space[FACTOR]`, and each ψ″."""
     size, rows, factor, transpose = len(pivots), space[ROWS], space[FACTOR], space[_TRANSPOSE]
@@ -89,7 +90,7 @@ def regress(pivots: Floats, barrier: float, space: Floats, variances: Floats, cu
             curvatures[k] += barrier / pivots[k] ** 2
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def _derivatives(pivots: Floats, barrier: float, space: Floats, gradient: Floats) -> None:
     """The gradient in D, which is 1 − diag M, and the lower triangle of the Hessian."""
     size, transpose, hessian = len(pivots), space[_TRANSPOSE], space[_HESSIAN]
@@ -110,7 +111,7 @@ def _derivatives(pivots: Floats, barrier: float, space: Floats, gradient: Floats
             hessian[i, j] = row[i]
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def _solve(matrix: Floats, size: int, vector: Floats) -> None:
     """Solve in place with the definite matrix whose lower triangle is `matrix[1:size, 1:size]`."""
     weights, row, inverses = np.empty(size), np.empty(size), np.empty(size)
@@ -133,20 +134,21 @@ def _solve(matrix: Floats, size: int, vector: Floats) -> None:
         vector[k] = (vector[k] - known) * inverses[k]
 
 
-@kernel(fastmath=FAST)
+@fast_kernel
 def newton_step(matrix: Floats, pivots: Floats, barrier: float, space: Floats, value: float) -> float:
     """After `bound`, which gave `value`: move the pivots, and return the new bound."""
     size, transpose = len(pivots), space[_TRANSPOSE]
-    gradient, step, changes, trial = np.zeros(size), np.zeros(size), np.zeros(size), np.ones(size)
+    gradient, step, changes, trial = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     _derivatives(pivots, barrier, space, gradient)
-    for k in range(size):
+    step[0] = 0.0
+    for k in range(1, size):
         step[k] = -gradient[k]
     _solve(space[_HESSIAN], size, step)
     slope = largest = 0.0
     for k in range(1, size):
         change = 0.0
         for j in range(np.uint64(k), np.uint64(size)):
-            change += transpose[k, j] ** 2 * step[j]
+            change += transpose[k, j] * transpose[k, j] * step[j]
         changes[k] = change / pivots[k]
         slope, largest = slope + gradient[k] * step[k], max(largest, abs(changes[k]))
     length = min(1.0, 2 / largest)

@@ -19,7 +19,7 @@ from convexising.proofs.claims.branched_squares import (
     leaf_seconds,
     tail_seconds,
 )
-from convexising.proofs.quadratic_elimination import coefficient_matrix
+from convexising.proofs.quadratic_elimination import LARGEST_TANGENT, coefficient_matrix
 from convexising.relaxations.moment_matrix import tangents
 
 _ORDERS_TO_TRY = 5
@@ -27,7 +27,7 @@ _SEARCH_SHARE = 0.7
 # Places in all leaves' orders, which keeps a claim under about 8 MB.
 _MOST_PLACES = 3_600_000
 _BYTES_FOR_A_PLACE = 100
-# Pivots are stored to this relative precision when there are many.
+# Pivots are stored to this relative precision.
 _PIVOT_STEP = 2.0**-7
 _ROUND_SECONDS = 0.1
 
@@ -58,36 +58,34 @@ class SumOfSquaresProver(Prover):
 
     def improve(self, seconds: float) -> BranchedSquares | None:
         seconds = min(seconds, seconds_left())
-        if (self._best is None and self._solve_seconds > _SEARCH_SHARE * seconds) or not self._applies:
+        if self._solve_seconds > seconds or not self._applies:
             return None
         end = time.monotonic() + seconds
         with time_limit(max(_SEARCH_SHARE * seconds, 1e-9)):
             self._search_orders()
             if self._orders_tried == _ORDERS_TO_TRY:
                 self._branch(seconds * (1 - _SEARCH_SHARE) / 2)
-        assert self._best is not None
-        order, solution = self._best
-        leaves = self._leaves or Leaves(solution.factor, solution.pivots, solution.upper, 1)
+        if self._best is None:
+            return None
+        leaves = self._leaves or self._root(capacity=1)
         spare = min(end - time.monotonic(), seconds / 2) - 1.5 * leaves.count * leaf_seconds(self.model.n)
         tails = _choose_tails(leaves, spare, self.memory / 2)
         effort = (self._orders_tried, leaves.count, float(tail_seconds(tails).sum()))
         if effort[:2] == self._last_effort[:2] and effort[2] <= 1.5 * self._last_effort[2]:
             return None
         self._last_effort = effort
-        return _claim(order, leaves, tails)
+        return leaf_claim(self._best[0], leaves, tails)
 
     def _search_orders(self) -> None:
         """Solve, then reorder by the moment matrices so far. Their average keeps the orders from cycling."""
         size = self.model.n + 1
-        while self._orders_tried < _ORDERS_TO_TRY and (
-            self._best is None or self._solve_seconds < seconds_left()
-        ):
+        while self._orders_tried < _ORDERS_TO_TRY and self._solve_seconds < seconds_left():
             start = time.monotonic()
             solution = minimise(coefficient_matrix(self.model, self._order), 1e-2)
-            if self._best is None or solution.upper < self._best[1].upper:
-                self._best = self._order, solution
             if not solution.converged and out_of_time():
                 break
+            if self._best is None or solution.upper < self._best[1].upper:
+                self._best = self._order, solution
             moments = solution.factor @ solution.factor.T
             moments = moments if self._moments is None else (moments + self._moments) / 2
             places = np.empty(size, dtype=np.int64)
@@ -97,17 +95,17 @@ class SumOfSquaresProver(Prover):
             # The first solve may have waited for the compiler.
             self._solve_seconds = min(time.monotonic() - start, 2 * self._solve_seconds)
 
+    def _root(self, capacity: int) -> Leaves:
+        assert self._best is not None
+        order, solution = self._best
+        return Leaves(coefficient_matrix(self.model, order), solution.pivots, solution.upper, capacity)
+
     def _branch(self, check_seconds: float) -> None:
         n = self.model.n
         if self._leaves is None:
-            assert self._best is not None
-            order, solution = self._best
             places = min(_MOST_PLACES, self.memory / (4 * _BYTES_FOR_A_PLACE))
             # Leaves of 20 spins are summed exactly sooner than they are split.
-            capacity = max(int(min(places // n, 2 ** min(n - 20, 40))), 1)
-            self._leaves = Leaves(
-                coefficient_matrix(self.model, order), solution.pivots, solution.upper, capacity
-            )
+            self._leaves = self._root(max(int(min(places // n, 2 ** min(n - 20, 40))), 1))
         leaves = self._leaves
         while not out_of_time() and leaves.count * leaf_seconds(n) < check_seconds:
             start = time.monotonic()
@@ -140,13 +138,15 @@ def _choose_tails(leaves: Leaves, seconds: float, memory: float) -> Ints:
     return tails
 
 
-def _claim(order: Ints, leaves: Leaves, tails: Ints) -> BranchedSquares:
+def leaf_claim(order: Ints, leaves: Leaves, tails: Ints) -> BranchedSquares:
+    """The witness for these leaves of the model in this order."""
     count, n = leaves.count, len(order)
     spins = np.concatenate([[0], order]).astype(np.min_scalar_type(n))
     in_use = np.arange(1, n + 1) < leaves.sizes[:count, None]
-    pivots = np.where(in_use, leaves.pivots[:count, 1:], 0.5)
-    # Cold leaves are sensitive to their pivots, by about the pivots' size.
-    step = _PIVOT_STEP / max(np.sqrt(pivots.max() / 4), 1) if count > 100 else 1e-9
+    # Any pivots give a bound, so those of a leaf that overflowed can be replaced.
+    pivots = np.fmin(np.where(in_use, leaves.pivots[:count, 1:], 0.5), LARGEST_TANGENT / 4)
+    # Cold leaves are sensitive to their pivots.
+    step = float(np.clip(_PIVOT_STEP / np.sqrt(pivots.max() / 4), _PIVOT_STEP / 128, _PIVOT_STEP))
     levels, choices = np.unique(np.rint(np.log(2 * pivots) / step), return_inverse=True)
     splits = np.column_stack([leaves.parents[1:count, 0], spins[leaves.parents[1:count, 1]]])
     return BranchedSquares(

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from convexising.core.arrays import Floats
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
-from convexising.graphs.forests import Mixture, heaviest_forest, minimise_quadratic, total_on
+from convexising.graphs.forests import heaviest_forest, minimise_quadratic, total_on
 from convexising.methods.choices import InteriorPoint
 from convexising.methods.tree_reweighted.barrier import Iterate, Linearisation
 from convexising.methods.tree_reweighted.linear import GraphSystem
@@ -36,7 +37,7 @@ class Path:
         self._point = Iterate.uniform(model, self._arcs().sum(axis=0), self._barrier)
         self._steps, self._stride = 0, 1.0
 
-    def _arcs(self) -> np.ndarray:
+    def _arcs(self) -> Floats:
         return (
             self._given.arcs(self._model) if self._given else arc_weights(self._model.edges, *self._mixture)
         )
@@ -51,7 +52,7 @@ class Path:
             self._point = self._centred(self._point)
             informations = self._point.entropies[1]
             best = heaviest_forest(self._model.n, self._model.edges, informations)
-            gap = total_on(best, informations) - self._point.weights @ informations
+            gap = float(total_on(best, informations) - self._point.weights @ informations)
             logger.info("tree reweighting: step %d, better weights may gain %.2g", self._steps, gap)
             if gap > self._entries * self._barrier:
                 self._reweigh(gap)
@@ -84,7 +85,7 @@ class Path:
         )
         self._forests -= max(added, len(self._mixture.shares) // 2, 1)
         for _ in range(6):
-            mixture: Mixture = self._mixture.towards(target, self._stride)
+            mixture = self._mixture.towards(target, self._stride)
             trial = self._centred(replace(point, weights=mixture.weights(model.m)))
             if trial.value(self._barrier) <= point.value(self._barrier) + 1e-3 * gap:
                 self._mixture, self._point, self._stride = mixture, trial, min(2 * self._stride, 1.0)

@@ -84,7 +84,7 @@ def _iterate(
     target: Floats,
     steps: int,
 ) -> bool:
-    """Whether the residual's energy fell to `target`. A negative target is first made a share of that energy."""
+    """Whether the residual's energy fell to `target`, which if negative is a share of the first energy."""
     n = len(diagonal)
     pivots, ratios = diagonal.copy(), np.empty(len(ties))
     direction, work, previous = np.zeros(n), np.empty(n), 1.0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexising.core.arrays import Floats
+from convexising.core.arrays import Floats, Ints
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
 from convexising.graphs.forests import Mixture, heaviest_forest
@@ -27,12 +27,12 @@ class Solution(NamedTuple):
 
 def proportional_mixture(model: IsingModel, forests: int, cover: bool = False) -> Mixture:
     """Equal forests whose weights follow |J|, which is optimal without fields. `cover` reaches every edge."""
-    counts, rows = np.zeros(model.m + 1), []
+    counts = np.zeros(model.m + 1)
+    rows: list[Ints] = []
     while not rows or (len(rows) < forests and not out_of_time()):
         rows.append(heaviest_forest(model.n, model.edges, np.abs(model.couplings) / (counts[:-1] + 0.5)))
         counts[rows[-1]] += 1
     while cover and not counts[:-1].all():
         rows.append(heaviest_forest(model.n, model.edges, 1 / (1 + counts[:-1])))
         counts[rows[-1]] += 1
-    mixture = Mixture(np.array(rows), np.full(len(rows), 1 / len(rows)))
-    return mixture.towards(mixture, 0.0)
+    return Mixture(np.array(rows), np.full(len(rows), 1 / len(rows))).merged()

@@ -7,6 +7,7 @@ from flint import arb
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.model import IsingModel
+from convexising.core.progress import raise_if_stopped
 from convexising.proofs.balls import at_most, precision
 from convexising.proofs.bounds import Bounds
 from convexising.proofs.claim import Claim, Cost
@@ -79,11 +80,12 @@ class BranchedSquares(Claim):
 
         matrix = coefficient_matrix(model, np.arange(n))
         # The exact tail can lose to the plain bound when couplings in the hundreds exhaust its range.
-        bounds = upper_bounds(matrix, signs, np.ascontiguousarray(orders), lines, choices.copy(), 0)
+        bounds = upper_bounds(matrix, signs, orders.copy(), lines, choices.copy(), 0)
         for tail in np.unique(tails[tails > 0]).tolist():
             alike = np.flatnonzero(tails == tail)
             batch = max(_BATCH_ENTRIES // (4 ** -(-tail // 3) + tail**2), 1)
             for rows in np.split(alike, range(batch, len(alike), batch)):
+                raise_if_stopped()
                 sharper = upper_bounds(matrix, signs[rows], orders[rows], lines, choices[rows], tail)
                 bounds[rows] = np.minimum(bounds[rows], sharper)
         with precision(128):
