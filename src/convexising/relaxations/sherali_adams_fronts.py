@@ -111,9 +111,19 @@ def _fronts(hierarchy: Hierarchy, order: Ints, most_entries: float) -> list[Fron
 
 
 def _adopt(front: Front, child: Front) -> None:
-    if _front_seconds(front.own + child.own, len(front.boundary)) <= front.seconds + child.seconds:
-        front.spins += child.spins
-        front.own += child.own
-        front.children += child.children
-    else:
+    """Merge the child into the front, or else into its last sibling, if that saves time."""
+    if _merged(front, child, front.boundary):
+        return
+    sibling = front.children[-1] if front.children else None
+    if sibling is None or not _merged(sibling, child, np.union1d(sibling.boundary, child.boundary)):
         front.children.append(child)
+
+
+def _merged(front: Front, other: Front, boundary: Ints) -> bool:
+    if _front_seconds(front.own + other.own, len(boundary)) > front.seconds + other.seconds:
+        return False
+    front.spins += other.spins
+    front.own += other.own
+    front.children += other.children
+    front.boundary = boundary
+    return True

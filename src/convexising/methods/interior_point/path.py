@@ -1,5 +1,7 @@
 """Following the central path by Mehrotra's predictor and corrector, with Gondzio's further corrections."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from convexising.core.arrays import Floats
@@ -14,9 +16,25 @@ _CHOICE_EMPHASIS = 0.1
 _MATRIX_EMPHASIS = 0.1
 # The products never aim below this share of the true gap, which lags when the point is far from central.
 _LEAST_AIM = 0.1
-_STEP_SHARE = 0.99
+_STEP_SHARE = 0.95
+_CAUTION = 0.1
+_TRUSTED_LENGTH = 0.5
 _CORRECTIONS = 2
 _SOLVE_ACCURACY = 1e-3
+
+
+class Iterate(NamedTuple):
+    """A point, with the feasible primal and dual points nearest to it and their values."""
+
+    point: Point
+    lower: float
+    moments: Floats
+    upper: float
+    dual: DualPoint
+
+    @property
+    def gap(self) -> float:
+        return self.upper - self.lower
 
 
 class Path:
@@ -24,6 +42,7 @@ class Path:
         self.objective, self.system = objective, system
         self.hierarchy = hierarchy = objective.hierarchy
         self.entropies = Entropies(hierarchy)
+        self.step_share = _STEP_SHARE
         entries, choices, side = map(
             len, (hierarchy.slots, hierarchy.entropy.groups, hierarchy.moment_matrix)
         )
@@ -32,14 +51,14 @@ class Path:
         self.emphasis = Products(np.ones(1), for_choices, for_matrix)
         self.total_emphasis = entries + for_choices.sum() + for_matrix.sum()
 
-    def start(self) -> Point:
+    def start(self) -> Iterate:
         """The uniform distribution, with multipliers that already balance f."""
         hierarchy, bound = self.hierarchy, self.hierarchy.entropy
         tables, shares = hierarchy.uniform, self.objective.shared_out(self.objective.coefficients)
         product = 2 * np.abs(shares * tables).max() + max(hierarchy.family.n, 1) / len(tables)
         weights = 1 / np.bincount(bound.groups)[bound.groups]
         slacks = product * self.emphasis.choices / weights
-        return Point(
+        point = Point(
             moments=np.eye(1, len(hierarchy.family))[0],
             least=bound.least(self.entropies.values(tables) - slacks),
             tables=tables,
@@ -50,22 +69,35 @@ class Path:
             squares=product * self.emphasis.matrix,
             prices=-self.objective.context_weights(weights) * self.entropies.conditional(np.log(tables)),
         )
+        return self.measured(point)
 
-    def dual_point(self, point: Point) -> DualPoint:
-        return self.objective.priced(
-            point.weights, point.prices, point.multipliers, square_root(point.squares)
-        )
+    def measured(self, point: Point) -> Iterate:
+        objective = self.objective
+        moments = objective.feasible(point.moments)
+        dual = objective.priced(point.weights, point.prices, point.multipliers, square_root(point.squares))
+        return Iterate(point, objective.primal_value(moments), moments, *objective.dual_value(dual))
 
-    def step(self, point: Point, gap: float) -> Point:
-        """The next point. `gap` is how far this one's dual value lies above its primal value."""
+    def step(self, iterate: Iterate) -> Iterate:
+        direction = self._direction(iterate.point, iterate.gap)
+        reach = iterate.point.reach(direction)
+        trial = self.measured(iterate.point.moved(direction, min(1, self.step_share * reach)))
+        if trial.gap > iterate.gap:
+            # The entropies curved more than Newton foresaw, so from now on keep farther from the boundary.
+            self.step_share = max(self.step_share - _CAUTION, 0.5)
+        return trial
+
+    def _direction(self, point: Point, gap: float) -> Point:
         newton = Linearisation(self.objective, self.entropies, self.system, point)
         products, total = point.products(), point.complementarity()
         predictor = newton.direction(Products(*(-each for each in products)), accuracy=total)
-        predicted = point.moved(predictor, min(1, point.reach(predictor))).complementarity()
+        length = min(1, point.reach(predictor))
+        predicted = point.moved(predictor, length).complementarity()
+        # A predictor that is blocked early says little about second-order terms.
+        trust = min(1, length / _TRUSTED_LENGTH) ** 2
         aim = min(total, max(predicted**3 / total**2, _LEAST_AIM * gap))
         targets = Products(*(aim / self.total_emphasis * each for each in self.emphasis))
         parts = zip(targets, products, predictor.products(), strict=True)
-        changes = Products(*(target - now - second_order for target, now, second_order in parts))
+        changes = Products(*(target - now - trust * second_order for target, now, second_order in parts))
         direction = newton.direction(changes, _SOLVE_ACCURACY * total)
         reach = point.reach(direction)
         for _ in range(_CORRECTIONS):
@@ -80,7 +112,7 @@ class Path:
             if (farther := point.reach(corrected)) < 1.02 * reach:
                 break
             direction, reach = corrected, farther
-        return point.moved(direction, min(1, _STEP_SHARE * reach))
+        return direction
 
 
 def _towards(products: Floats, targets: Floats) -> Floats:

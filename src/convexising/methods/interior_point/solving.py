@@ -18,7 +18,7 @@ from convexising.relaxations.sherali_adams_values import HierarchyEstimate, Obje
 
 _MOST_STEPS = 200
 # Stop after this many steps that did not narrow the gap by a tenth.
-_PATIENCE = 10
+_PATIENCE = 20
 # Doubles cannot be relied on to close the gap below this share of Σ |coefficients| + n.
 _RESOLUTION = 1e-11
 _RESOLUTION_WITH_A_MATRIX = 1e-9
@@ -31,18 +31,16 @@ def solve_interior_point(
     hierarchy = relaxation.hierarchy(model)
     objective = Objective(model, hierarchy)
     path = Path(objective, _system(model, relaxation, hierarchy))
-    point = path.start()
-    lower, upper, gaps, note = -np.inf, np.inf, [], ""
-    moments, dual = point.moments, path.dual_point(point)
+    resolution = _RESOLUTION_WITH_A_MATRIX if hierarchy.moment_degree else _RESOLUTION
+    floor = resolution * (np.abs(objective.coefficients).sum() + model.n)
+    iterate = primal = dual = path.start()
+    gaps: list[float] = []
+    note = ""
     while not note:
-        feasible = objective.feasible(point.moments)
-        if (primal_value := objective.primal_value(feasible)) > lower:
-            lower, moments = primal_value, feasible
-        dual_value, balanced = objective.dual_value(path.dual_point(point))
-        if dual_value < upper:
-            upper, dual = dual_value, balanced
+        primal = max(primal, iterate, key=lambda each: each.lower)
+        dual = min(dual, iterate, key=lambda each: each.upper)
         steps = len(gaps)
-        gaps.append(upper - lower)
+        gaps.append(max(dual.upper - primal.lower, 0.0))
         logger.info("%s: step %d, gap %.2g", relaxation, steps, gaps[-1])
         if gaps[-1] <= method.tolerance:
             break
@@ -50,21 +48,20 @@ def solve_interior_point(
             note = f"stopped after {steps} steps"
         elif out_of_time():
             note = "out of time"
-        elif steps >= _PATIENCE and gaps[-1] > 0.9 * gaps[-1 - _PATIENCE]:
+        elif _has_stalled(gaps, _PATIENCE if gaps[-1] > floor else _PATIENCE // 4):
             note = "rounding stopped the progress"
         else:
             try:
                 with np.errstate(over="raise", divide="raise", invalid="raise"):
-                    point = path.step(point, dual_value - primal_value)
+                    iterate = path.step(iterate)
             except (np.linalg.LinAlgError, FloatingPointError):
                 note = "rounding stopped the progress"
-    gap = max(upper - lower, 0.0)
-    resolution = _RESOLUTION_WITH_A_MATRIX if hierarchy.moment_degree else _RESOLUTION
-    converged = gap <= max(method.tolerance, resolution * (np.abs(objective.coefficients).sum() + model.n))
+    gap = gaps[-1]
+    converged = gap <= max(method.tolerance, floor)
     return objective.estimate(
-        moments,
-        dual,
-        value=model.constant + upper,
+        primal.moments,
+        dual.dual,
+        value=model.constant + dual.upper,
         gap=gap,
         kind="upper",
         relaxation=str(relaxation),
@@ -75,6 +72,10 @@ def solve_interior_point(
         iterations=steps,
         note=note and f"{note}, with a gap of {gap:.3g}",
     )
+
+
+def _has_stalled(gaps: list[float], steps: int) -> bool:
+    return len(gaps) > steps and gaps[-1] > 0.9 * gaps[-1 - steps]
 
 
 def _system(model: IsingModel, relaxation: SheraliAdams, hierarchy: Hierarchy) -> System:
