@@ -14,9 +14,7 @@ def main(side=3, magnetisations=(2.0, 4.0, 6.0)):
     for total in magnetisations:
         estimate = program.solve(constraints={"magnetisation": cp.sum(program.means) == total})
         price = float(program.duals["magnetisation"])
-        print(
-            f"Σ means = {estimate.means.sum():.3f}: value {estimate.value:.5f} ({estimate.kind}), slope {price:.4f}"
-        )
+        print(f"M = {total:g}: value {estimate.value:.5f} ({estimate.kind}), slope {price:.4f}")
         results.append((estimate, price))
     return results
 

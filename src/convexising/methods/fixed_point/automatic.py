@@ -8,6 +8,7 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
 from convexising.methods.choices import DoubleLoop, MessagePassing, Newton
+from convexising.methods.fixed_point.mean_field_sweeper import annealed_means
 from convexising.methods.fixed_point.message_passing import BetheIteration, Iteration, iteration_of
 from convexising.methods.fixed_point.sweeper import Run, settle, without_progress
 from convexising.relaxations.ferromagnet import ferromagnet_map
@@ -83,8 +84,11 @@ def _restarts(iteration: Iteration, damping: float) -> list[Estimate]:
     for seed in range(restarts + 1):
         start = "random" if seed else "zeros"
         method = MessagePassing(start=start, damping=damping, schedule="sequential", seed=seed)
-        patience = without_progress(int(_PATIENCE / (1 - damping))) if is_bethe else None
-        attempts.append(iteration.run(method, give_up=patience))
+        if is_bethe:
+            attempts.append(iteration.run(method, give_up=without_progress(int(_PATIENCE / (1 - damping)))))
+        else:
+            deep = annealed_means(iteration.model, np.random.default_rng(seed)) if seed else None
+            attempts.append(iteration.run(method, start=deep))
         # Where the first few starts all fail, the rest would too.
         if out_of_time() or (seed >= 2 and not any(each.converged for each in attempts)):
             break

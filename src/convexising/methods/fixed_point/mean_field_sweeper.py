@@ -6,7 +6,10 @@ import scipy.sparse as sp
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
 from convexising.core.model import IsingModel
+from convexising.core.progress import out_of_time
 from convexising.methods.fixed_point.sweeper import Sweeper, settle, sweep_limit
+
+_ANNEALING_WORK = 3e7
 
 
 class MeanFieldSweeper(Sweeper):
@@ -42,11 +45,29 @@ class MeanFieldSweeper(Sweeper):
     def point(self) -> Floats:
         return self._state.copy()
 
+    def anneal(self, rng: np.random.Generator) -> None:
+        """Sweep under noise on the fields that dies away. On a cold model this is simulated annealing."""
+        fields, couplings, coefficients = self._fields, self._pairs[2], self._terms_at[2]
+        typical = np.sqrt((couplings @ couplings + coefficients @ coefficients) / max(len(fields), 1))
+        for share in np.linspace(0.7, 0.05, int(np.clip(_ANNEALING_WORK / self.work, 20, 300))):
+            self._fields = fields + rng.logistic(0, share * typical / 2, len(fields))
+            self.sweep(1)
+            if out_of_time():
+                break
+        self._fields = fields
+
 
 def ascend(model: IsingModel, start: Floats, tolerance: float = 1e-8, sweeps: int | None = None) -> Floats:
     """The means that coordinate ascent reaches from `start`, in at most `sweeps` sweeps."""
     sweeper = MeanFieldSweeper(model, start)
     settle(sweeper, tolerance, sweep_limit(sweeper, 0.01) if sweeps is None else sweeps)
+    return sweeper.point()
+
+
+def annealed_means(model: IsingModel, rng: np.random.Generator) -> Floats:
+    """A start for `ascend` that lies in a deep basin."""
+    sweeper = MeanFieldSweeper(model, np.zeros(model.n))
+    sweeper.anneal(rng)
     return sweeper.point()
 
 
