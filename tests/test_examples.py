@@ -72,7 +72,7 @@ def test_own_constraint():
 
 def test_hundred_digits():
     model, optimum = hundred_digits.main(side=3)
-    with mpmath.workdps(130):
+    with mpmath.workdps(200):
         J, h = mpmath.mpf(model.couplings[0]), mpmath.mpf(model.h[0])
         theta = mpmath.tanh(J)
         nu = mpmath.findroot(lambda x: mpmath.tanh(h + 3 * mpmath.atanh(theta * x)) - x, 0.015)
