@@ -39,18 +39,27 @@ class Mixture(NamedTuple):
 @kernel
 def _grow(edges: Ints, ranking: Ints, links: Ints, peeled: Ints) -> None:
     n = len(links)
-    leader, degree, incident = np.arange(n), np.zeros(n, np.int64), np.zeros(n, np.int64)
-    for edge in ranking:
-        a, b = edges[edge, 0], edges[edge, 1]
+    leader, degree, incident = np.empty(n, np.int32), np.empty(n, np.int32), np.empty(n, np.int32)
+    for spin in range(n):
+        leader[spin], degree[spin], incident[spin] = spin, 0, 0
+    # Gathering first lets the reads overlap, which the unpredictable loop below would prevent.
+    ends, taken = np.empty((len(ranking), 2), np.int32), 0
+    for k in range(len(ranking)):
+        ends[k, 0], ends[k, 1] = edges[ranking[k], 0], edges[ranking[k], 1]
+    for k in range(len(ranking)):
+        if taken == n - 1:
+            break
+        a, b = ends[k, 0], ends[k, 1]
         while leader[a] != a:
             leader[a] = a = leader[leader[a]]
         while leader[b] != b:
             leader[b] = b = leader[leader[b]]
         if a != b:
             leader[max(a, b)] = min(a, b)
+            taken += 1
             for side in range(2):
-                degree[edges[edge, side]] += 1
-                incident[edges[edge, side]] ^= edge
+                degree[ends[k, side]] += 1
+                incident[ends[k, side]] ^= ranking[k]
     # When a spin has one edge left, the exclusive or of its edges is that edge.
     count = 0
     for start in range(n):

@@ -1,6 +1,8 @@
 """Edge weights as a user gives and receives them, and the mixtures of forests behind them."""
 
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -62,14 +64,17 @@ def given_weights(model: IsingModel, relaxation: TreeReweighted) -> GivenWeights
 
 
 def _links(model: IsingModel, relaxation: TreeReweighted) -> Ints:
-    numbers = {(i, j): number for number, (i, j) in enumerate(model.edges.tolist())}
+    keys = np.append(model.edges @ [model.n, 1], model.n**2)
+    index = cache(model.index)
     rows = []
     for count, tree in enumerate(relaxation.trees or ()):
-        pairs = [sorted((model.index(a), model.index(b))) for a, b in tree]
+        pairs = np.fromiter(map(index, chain.from_iterable(tree)), np.int64).reshape(-1, 2)
+        wanted = np.sort(pairs, axis=1) @ [model.n, 1]
+        places = np.searchsorted(keys, wanted)
         # A pair without a coupling has no table, so it is left out.
-        chosen = np.array([numbers[i, j] for i, j in pairs if (i, j) in numbers], dtype=np.int64)
+        chosen = places[keys[places] == wanted]
         rows.append(grow_forest(model.n, model.edges, chosen)[0])
-        if len(left_out := np.setdiff1d(chosen, rows[-1])):
+        if len(left_out := chosen[~np.isin(chosen, rows[-1])]):
             a, b = (model.labels[spin] for spin in model.edges[left_out[0]])
             raise InputError(f"tree {count} is not a forest: its edge {a}–{b} closes a cycle")
     return np.array(rows)

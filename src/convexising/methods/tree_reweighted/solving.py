@@ -2,6 +2,7 @@
 
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
+from convexising.core.resources import require_memory
 from convexising.methods.choices import InteriorPoint, MessagePassing
 from convexising.methods.tree_reweighted.interior_point import Path
 from convexising.methods.tree_reweighted.message_passing import pass_messages
@@ -15,12 +16,16 @@ from convexising.relaxations.edge_weights import (
 )
 from convexising.relaxations.tree_reweighted import TreeReweighted
 
+_BYTES_FOR_A_TERM = 800
+
 
 def find_solution(
     model: IsingModel, relaxation: TreeReweighted, method: InteriorPoint | MessagePassing, effort: int = 1
 ) -> tuple[Solution, GivenWeights | None]:
     """`effort` multiplies the number of forests that the search for weights may try."""
     model.require_pairwise("the tree-reweighted bound")
+    what = f"the tree-reweighted bound on {model.m:,} edges"
+    require_memory(_BYTES_FOR_A_TERM * (model.n + model.m), what, "certify without a relaxation needs less")
     given, forests = given_weights(model, relaxation), effort * forest_allowance(model)
     if isinstance(method, MessagePassing):
         return pass_messages(model, given, method, forests), given

@@ -26,11 +26,11 @@ _BATCH_ENTRIES = 1 << 16
 
 
 def leaf_seconds(n: int) -> float:
-    return 5e-6 + 4e-9 * n**2 + 2e-10 * n**3
+    return 3e-6 + 2.5e-9 * n**2 + 5e-11 * n**3
 
 
 def tail_seconds(tails: Ints) -> Floats:
-    return np.where(tails > 0, 1e-5 + 2.2e-8 * 4 ** (tails / 3) + 1e-10 * 2.0**tails, 0.0)
+    return np.where(tails > 0, 6e-6 + 1.8e-8 * 4 ** (tails / 3) + 6e-11 * 2.0**tails, 0.0)
 
 
 def check_memory(n: int, leaves: int, longest_tail: int) -> float:
