@@ -70,6 +70,18 @@ def test_a_doubtful_table_is_refused_with_its_line(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+@pytest.mark.parametrize("spoilt", [None, "1,2,1x", ",2,1", "1,2", "1,2,3,4"])
+def test_long_tables_get_the_same_care(tmp_path, spoilt):
+    lines = ["i,j,J", '"two', 'lines",0,1', *(f"{i},{i + 1},0.5" for i in range(1500))]
+    lines[300:300], lines[1100:1100] = ["i,j,J"], ["#x,y,z", ""]
+    if spoilt is None:
+        assert read(tmp_path, "\n".join(lines)).couplings.tolist() == [1] + [0.5] * 1500
+        return
+    lines[899] = spoilt
+    with pytest.raises(ci.InputError, match="line 900: "):
+        read(tmp_path, "\n".join(lines))
+
+
 def test_labels_are_any_text(tmp_path):
     assert read(tmp_path, 'i,j,J\ni,j,1\n#1,#2,1\nNA,"x, y",1\n').labels == (
         "i",

@@ -98,7 +98,7 @@ def _directed(end: float | None, style: str, rounding: str) -> str:
 
 def _brief(gap: float, places: int) -> str:
     """Up to this many decimal places, and fewer as the gap grows."""
-    if abs(gap) < 10 ** (1 - places) / 2:
+    if not 10 ** (1 - places) / 2 <= abs(gap) < 1e7:
         return f"{gap:+.0e}" if gap else "0"
     return f"{gap:+.{max(places + 1 - len(str(int(abs(gap)))), 0)}f}"
 

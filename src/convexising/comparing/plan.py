@@ -55,6 +55,7 @@ def named_models(models: Any) -> dict[str, IsingModel]:
 
 def default_names(items: list[Any]) -> list[str]:
     """A file's name, or its whole path if another has that name. Models in memory are numbered."""
+    items = ["standard input" if item == "-" else item for item in items]
     paths = [item if isinstance(item, str | os.PathLike) else f"model {i}" for i, item in enumerate(items)]
     counts = Counter(Path(path).name for path in paths)
     return [Path(path).name if counts[Path(path).name] == 1 else str(path) for path in paths]

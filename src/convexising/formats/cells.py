@@ -16,8 +16,9 @@ from convexising.core.arrays import Floats
 from convexising.core.errors import InputError
 from convexising.core.progress import logger
 from convexising.core.validation import LARGEST_COEFFICIENT
-from convexising.formats.text import from_cell, quoted
+from convexising.formats.text import as_cell, from_cell, quoted
 
+JOINER = "\0"
 _SEPARATORS = "\t;,| "
 _COMMENT = re.compile(r"^[ \t]*#(?: .*)?$", re.MULTILINE)
 _THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
@@ -61,15 +62,19 @@ def _lines(text: str) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
 
 
-def numbers(cells: list[str], lines: Sequence[int], separator: str) -> Floats:
-    """A column of finite numbers, read with a decimal comma where that is what it plainly has."""
-    joined = "\n".join(cells)
-    try:
-        if "_" in joined:
-            raise ValueError("Python would read 1_0 as 10")
-        values = np.array(cells, dtype=np.float64)
-    except ValueError:
-        values = np.array([math.nan if (value := number(cell)) is None else value for cell in cells])
+def numbers(batches: list[str], lines: Sequence[int], separator: str) -> Floats:
+    """A column of finite numbers, read with a decimal comma where that is what it plainly has.
+
+    Each batch is some cells with `JOINER` between them, which takes far less memory than a list of them.
+    """
+    joined = JOINER.join(batches)
+    with suppress(ValueError):
+        values = np.concatenate([np.array(batch.split(JOINER), dtype=np.float64) for batch in batches])
+        # Python would read 1_0 as 10.
+        if "_" not in joined and (np.abs(values) <= LARGEST_COEFFICIENT).all():
+            return values
+    cells = joined.split(JOINER)
+    values = np.array([math.nan if (value := number(cell)) is None else value for cell in cells])
     for row in np.flatnonzero(~(np.abs(values) <= LARGEST_COEFFICIENT))[:1]:
         raise InputError(
             f"line {lines[row]}: {quoted(cells[row])} is not a plain number within ±{LARGEST_COEFFICIENT:g}"
@@ -90,33 +95,34 @@ class Labels(dict[str, int]):
     """The spin that each cell names, numbered in order of first appearance."""
 
     def __init__(self) -> None:
-        self.spins: dict[str, int] = {}
+        self.names: list[str] = []
 
     def __missing__(self, cell: str) -> int:
-        label = cell.strip()
-        if not label:
-            raise KeyError(cell)
-        if not label.isalnum() or not label.isascii():
-            label = from_cell(unicodedata.normalize("NFC", label))
-        spin = self[cell] = self.spins.setdefault(label, len(self.spins))
+        label = cell
+        if not (cell.isalnum() and cell.isascii()):
+            label = from_cell(unicodedata.normalize("NFC", cell.strip()))
+            if not label:
+                raise InputError(f"the label {quoted(cell)} is blank")
+            if as_cell(label) != cell:
+                return self.setdefault(cell, self[as_cell(label)])
+        self[cell] = spin = len(self.names)
+        self.names.append(label)
         return spin
 
     def check_lookalikes(self) -> None:
         """Labels are text, so Bob and BOB are two spins. That may be meant; 2 beside 2.0 hardly is."""
         first_spelling: dict[str, str] = {}
         has_warned = False
-        for label in self.spins:
+        for label in self.names:
             if label.isdigit() and label[0] != "0":
                 continue
             whole, _, decimals = label.partition(".")
-            if set(decimals) == {"0"} and whole.isdigit() and whole in self.spins:
+            if set(decimals) == {"0"} and whole.isdigit() and whole in self:
                 raise InputError(
                     f"the labels {quoted(whole)} and {quoted(label)} may be one spin or two; respell one"
                 )
             plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".").lstrip("0")
-            other = (
-                plain if plain != label and plain in self.spins else first_spelling.setdefault(plain, label)
-            )
+            other = plain if plain != label and plain in self else first_spelling.setdefault(plain, label)
             if other != label and not has_warned:
                 logger.warning("The labels %s and %s are read as two spins.", quoted(other), quoted(label))
                 has_warned = True

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ import numpy as np
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger
-from convexising.formats.cells import Labels, filled, number, numbers, rows_of
+from convexising.formats.cells import JOINER, Labels, filled, number, numbers, rows_of
 from convexising.formats.header import SPOILT_NUMBER, Header, header_in
 from convexising.formats.text import as_cell, quoted
 
 # The first cell of a row that gives the constant. Its second cell is empty.
 CONSTANT = "constant"
+_BATCH = 256
 
 
 class _Table:
@@ -27,29 +29,39 @@ class _Table:
     def __init__(self, text: str) -> None:
         self.reader = rows_of(text)
         self.labels, self.ends, self.lines = Labels(), array("q"), array("q")
-        self.cells: list[str] = []
+        self.couplings: list[str] = []
         self.constants: dict[int, str] = {}
         self.titles: dict[int, list[str]] = {}
         self.header = Header([])
 
     def read(self) -> None:
-        reader, labels, add_end = self.reader, self.labels, self.ends.append
-        plain = False
-        for row in reader:
-            # Nearly all rows of a large file pass this test, and need no further care.
-            if not (plain and len(row) == 3 and row[0] > "$" and row[1] > "$" and row[2][-1:].isdigit()):
-                row = self._data_in(row)
-                if not row:
-                    continue
-                plain = self.header.coupling == 2 and not self.header.extras
-            add_end(labels[row[0]])
-            add_end(labels[row[1]])
-            self.cells.append(row[2])
-            self.lines.append(reader.line_num)
+        line = 0
+        while batch := list(islice(self.reader, _BATCH)):
+            if self.reader.line_num == line + len(batch) and self._is_plain(batch):
+                self._add(batch, range(line + 1, self.reader.line_num + 1))
+            else:
+                for row in batch:
+                    if cells := self._data_in(row, line + 1):
+                        self._add([cells], [line + 1])
+                    line += 1 + "".join(row).count("\n")
+            line = self.reader.line_num
 
-    def _data_in(self, row: list[str]) -> list[str]:
+    def _is_plain(self, batch: list[list[str]]) -> bool:
+        """Whether the rows are plainly i, j, J, as nearly all of a large file are, and need no more care."""
+        if not self.lines or self.header.coupling != 2 or self.header.extras or set(map(len, batch)) != {3}:
+            return False
+        # Blanks and comments sort before "$", and numbers before ":".
+        return min(map(min, batch)) > "$" and max(map(itemgetter(2), batch)) < ":"
+
+    def _add(self, rows: list[list[str]], lines: Iterable[int]) -> None:
+        cells = list(chain.from_iterable(rows))
+        self.couplings.append(JOINER.join(cells[2::3]))
+        del cells[2::3]
+        self.ends.fromlist(list(map(self.labels.__getitem__, cells)))
+        self.lines.fromlist(list(lines))
+
+    def _data_in(self, row: list[str], line: int) -> list[str]:
         """The cells i, j and J, or none if this row is not a term."""
-        line = self.reader.line_num
         if (cells := filled(row)) in ([], self.header.names):
             return []
         if len(cells) == 2 and cells[0].lower() == CONSTANT:
@@ -88,7 +100,7 @@ class _Table:
     def require_true_titles(self) -> None:
         """Refuse to pass over a row that may be data with a mistake in it."""
         for line, cells in self.titles.items():
-            names_spin = len(cells) > 1 and any(cell in self.labels.spins for cell in cells[:2])
+            names_spin = len(cells) > 1 and any(cell in self.labels for cell in cells[:2])
             is_numeric = len(cells) > 1 and all(number(cell) is not None for cell in cells[:2])
             if self.header.names and not names_spin:
                 continue
@@ -103,19 +115,23 @@ def read_table(text: str) -> IsingModel:
     table = _Table(text)
     try:
         table.read()
-    except (csv.Error, KeyError):
+    except csv.Error:
         raise InputError(
-            f"line {table.reader.line_num}: a label is blank, or a quote is not closed"
+            f"line {table.reader.line_num}: a cell is too long; a quote may be left open"
         ) from None
     table.require_true_titles()
     if not (table.lines or table.constants):
         raise InputError("there are no rows of the form i, j, J")
-    cells, lines = [*table.cells, *table.constants.values()], table.lines + array("q", table.constants)
-    values = numbers(cells, lines, table.reader.dialect.delimiter)
-    ends, labels = np.array(table.ends, dtype=np.int64).reshape(-1, 2), list(table.labels.spins)
+    batches, lines = [*table.couplings, *table.constants.values()], table.lines + array("q", table.constants)
+    values = numbers(batches, lines, table.reader.dialect.delimiter)
+    ends, labels = np.array(table.ends, dtype=np.int64).reshape(-1, 2), table.labels.names
     _require_no_commented_rows(text, labels, ends, table.lines)
     table.labels.check_lookalikes()
-    if re.match(r"0[,;\t]1[,;\t]2\n", text) and len(cells) > 3 and all("." in cell for cell in cells[1:]):
+    if (
+        re.match(r"0[,;\t]1[,;\t]2\n", text)
+        and len(values) > 3
+        and JOINER.join(batches).count(".") == len(values) - 1
+    ):
         raise InputError(
             "line 1 may be the header that pandas gives unnamed columns, or an edge; "
             "replace it by i, j, J, or write the coupling as 2.0"

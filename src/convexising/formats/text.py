@@ -42,7 +42,7 @@ def read_text(path: FilePath) -> str:
             data = _read_bounded(file)
         if data.startswith(b"\x1f\x8b"):
             data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
-        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+        text = data.decode("utf-8-sig")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data are damaged or cut short: {error}") from None
     except OSError as error:
@@ -52,7 +52,7 @@ def read_text(path: FilePath) -> str:
         raise InputError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
     if "\0" in text:
         raise InputError("this is not UTF-8 text, since it holds zero bytes; save the file as UTF-8")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _read_bounded(file: BinaryIO | gzip.GzipFile) -> bytes:

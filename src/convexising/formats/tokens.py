@@ -15,15 +15,19 @@ from convexising.core.errors import InputError
 from convexising.formats.text import quoted
 
 _CHUNK = 1 << 20
+_LOG_OF_SMALLEST = math.log(sys.float_info.min)
 _SPACE = re.compile(r"\s")
 _DIGITS_ALONE = re.compile(r"[ \n]*+[0-9][0-9 \n]*+")
 
 
 class Tokens:
-    """The numbers in a text, with `#` comments dropped. Errors name the line of a number."""
+    """The numbers in a text from `start` on, without `#` comments. Errors name the line of a number."""
 
-    def __init__(self, text: str) -> None:
-        self._text = (re.sub(r"#.*", "", text) if "#" in text else text).replace("−", "-")
+    def __init__(self, text: str, start: int = 0) -> None:
+        self._first_line = 1 + text.count("\n", 0, start)
+        if "#" in text:
+            text, start = re.sub(r"#.*", "", text[start:]), 0
+        self._text, self._start = text.replace("−", "-"), start
         parts: list[Floats] = [np.empty(0)]
         for chunk in self._chunks():
             try:
@@ -36,7 +40,7 @@ class Tokens:
         return len(self.values)
 
     def _chunks(self) -> Iterator[str]:
-        start = 0
+        start = self._start
         while start < len(self._text):
             space = _SPACE.search(self._text, start + _CHUNK)
             end = space.end() if space else len(self._text)
@@ -54,7 +58,7 @@ class Tokens:
 
     def refuse(self, position: int, cause: str) -> NoReturn:
         """Raise an error at the line of the number at this position."""
-        line = 1
+        line = self._first_line
         for chunk in self._chunks():
             count = len(chunk.split())
             if position < count:
@@ -89,13 +93,13 @@ class Tokens:
             self.refuse(position, f"{count} {what} are declared, but the count is larger than the file")
         return count
 
-    def logs(self, positions: Ints) -> Floats:
+    def logs(self, positions: Ints | slice) -> Floats:
         """The logs of the weights at rising positions: NaN at what is no weight, and right at 1e-400."""
         weights = self.values[positions]
         with np.errstate(all="ignore"):
             logs = np.log(weights)
-        beyond = np.flatnonzero(np.isinf(weights) | (np.abs(weights) < sys.float_info.min))
-        wanted, before = positions[beyond], 0
+        beyond = np.flatnonzero((logs < _LOG_OF_SMALLEST) | np.isposinf(logs))
+        wanted, before = positions.start + beyond if isinstance(positions, slice) else positions[beyond], 0
         for chunk in self._chunks() if len(beyond) else ():
             words = chunk.split()
             for place in range(*np.searchsorted(wanted, [before, before + len(words)])):

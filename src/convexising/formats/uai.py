@@ -23,7 +23,7 @@ def read_uai(text: str) -> FactorGraph:
     assert header is not None
     if header[1].upper() not in ("MARKOV", "BAYES"):
         raise InputError(f"a UAI file starts with MARKOV or BAYES, not {quoted(header[1])}")
-    tokens = Tokens(text[: header.start(1)] + text[header.end() :])
+    tokens = Tokens(text, header.end())
     n = tokens.count(0, "variables")
     state_counts = tokens.whole(np.arange(1, n + 1), "a number of states")
     for variable in np.flatnonzero(state_counts == 0)[:1]:
@@ -41,7 +41,7 @@ def read_uai(text: str) -> FactorGraph:
         sizes[numbers] = state_counts[variables].prod(axis=1, dtype=np.float64)
         scopes.append((numbers, variables))
     starts = _find_tables(tokens, end, sizes)
-    logs = tokens.logs(np.arange(end, len(tokens)))
+    logs = tokens.logs(slice(end, None))
     for position in end + np.flatnonzero(np.isnan(logs))[:1]:
         factor = np.searchsorted(starts, position, side="right") - 1
         tokens.refuse(position, f"factor {factor} {tokens.weight_fault(position)}")
