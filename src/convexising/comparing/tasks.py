@@ -11,8 +11,7 @@ from decimal import Decimal
 from functools import cache, partial
 from hashlib import sha256
 from threading import Event
-from types import NoneType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from convexising.comparing.rows import Reference, Row, short_name
 from convexising.core.arrays import Floats
@@ -24,7 +23,7 @@ from convexising.graphs.flips import ferromagnetic_signs
 from convexising.methods.choices import Method
 from convexising.relaxations.relaxation import Relaxation
 from convexising.relaxations.sherali_adams import SheraliAdams
-from convexising.solving import exact, solve
+from convexising.solving import METHODS, RELAXATIONS, exact, solve
 
 if TYPE_CHECKING:
     from convexising.proofs.bounds import Interval
@@ -102,7 +101,7 @@ def level_of(relaxation: Relaxation) -> int | None:
 def find_reference(case: Case) -> Reference:
     """Exact log Z, with the means if they fit, or else the interval that can be proved in the time."""
     model = case.scaled()
-    _warm_up(NoneType, NoneType, True)
+    _warm_up(None, None, True)
     with suppress(ConvergenceError), time_limit(case.seconds):
         for means in (True, False):
             with suppress(TooLargeError):
@@ -129,7 +128,7 @@ def run_entry(case: Case, entry: Entry) -> list[Outcome]:
     """Fill the entry's rows. An error becomes a row's status."""
     model, (relaxation, method, _) = case.scaled(), entry
     first, *roundings = case.blank_rows(entry)
-    _warm_up(type(relaxation), type(method), ferromagnetic_signs(model) is not None)
+    _warm_up(relaxation.name, None if method is None else method.name, ferromagnetic_signs(model) is not None)
     row, estimate = _attempt(first, case.seconds, lambda: solve(model, relaxation, method))
     with suppress(ConvexisingError):
         row = replace(row, unknowns=int(relaxation.without_fixed(model).unknowns(model.without_fixed())))
@@ -205,8 +204,12 @@ def _outward(end: Decimal, direction: float) -> float | None:
 
 
 @cache
-def _warm_up(relaxation: Any, method: Any, is_ferromagnet: bool) -> None:
-    """Solve a triangle with these classes, so that imports and compiling count against no row's time."""
+def _warm_up(relaxation: str | None, method: str | None, is_ferromagnet: bool) -> None:
+    """Solve a triangle in the same way, so that imports and compiling count against no row's time."""
     triangle = IsingModel.from_edges(3, [(0, 1), (1, 2), (0, 2)], 0.3 if is_ferromagnet else -0.3, 0.1)
+    # Whatever goes wrong here goes wrong again in the row, which reports it.
     with suppress(Exception):
-        exact(triangle) if relaxation is NoneType else solve(triangle, relaxation(), method())
+        if relaxation is None:
+            exact(triangle)
+        else:
+            solve(triangle, RELAXATIONS[relaxation](), None if method is None else METHODS[method]())
