@@ -60,7 +60,7 @@ def _beside_peer(model, log_z, ratio, upper, lower):
     low, high = np.fmax(below[1], mean_field), above[1]
     return (
         f"pyGMs {high - low:.3g} in {above[0] + below[0]:.0f} s, {(high - low) / float(log_z.width):.3g}× "
-        f"(target {ratio}×); ends better by {float(log_z.lower) - low:.3g} and {high - float(log_z.upper):.3g}"
+        f"(target {ratio}×); ends gain {float(log_z.lower) - low:.3g} and {high - float(log_z.upper):.3g}"
     )
 
 

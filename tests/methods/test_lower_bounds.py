@@ -25,7 +25,7 @@ def gap(model, claim):
 def ascend_blocks(model, blocks, new_terms, seed=0):
     rng = np.random.default_rng(seed)
     means = rng.uniform(-1, 1, model.n)
-    ascent = BlockAscent(model, make_plan(model, blocks, 0.1, means, Effort(1e6, new_terms, 2), rng), means)
+    ascent = BlockAscent(model, make_plan(model, blocks, 0.1, Effort(1e6, new_terms, 2), rng), means)
     return [ascent.sweep() for _ in range(4)], ascent.claim()
 
 

@@ -32,6 +32,7 @@ class Arm:
         self.goal, self._build = goal, build
         self.prover = build()
         self.offered, self.longest = 0.0, math.inf
+        self._misses = 0
         self.history: list[tuple[float, Interval]] = []
 
     @property
@@ -43,6 +44,10 @@ class Arm:
 
     def record(self, seconds: float, log_z: Interval) -> None:
         """Note what a slice proved, which is the whole line if it found nothing new."""
+        # Many provers make random choices, so one slice that finds nothing is put down to luck.
+        self._misses = self._misses + 1 if log_z == Interval() else 0
+        if self._misses == 1 or (self._misses and not self.history):
+            return
         if self.history:
             seconds, log_z = max(seconds, 1.5 * self.history[-1][0]), log_z & self.history[-1][1]
         self.history.append((seconds, log_z))

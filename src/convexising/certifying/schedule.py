@@ -11,7 +11,7 @@ from convexising.certifying.arms import GROWTH, Arm
 
 _SHORTEST = 0.03
 _TRIAL_SHARE = 0.012  # of the whole time: a slice this short is given whatever the forecast
-_UNTRIED_SHARE = 0.2  # of the best gain: the forecast for a prover that has declined every slice so far
+_UNTRIED_SHARE = 0.5  # of the best gain: the forecast for a prover that has declined every slice so far
 _LEAST_STEP = 1.5  # a slice is worth giving only if it is this much longer than the last
 _FIRST_EXACT = 0.5
 _NEAR = 1.3

@@ -13,41 +13,56 @@ from convexising.core.progress import out_of_time, seconds_left, time_limit
 from convexising.graphs import orders
 from convexising.methods.lower_bounds.block_ascent import BlockAscent
 from convexising.methods.lower_bounds.mean_field import MeanFieldSearch
-from convexising.methods.lower_bounds.partition import CORE, Effort, Plan, make_plan
+from convexising.methods.lower_bounds.partition import CORE, HOT, Effort, Plan, make_plan
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.split import Split
 from convexising.proofs.submodels import clampings
 
 _SECONDS_PER_LINK = 3e-6  # the least for one plan, its ascent and its check
-_SECONDS_PER_ENTRY = 7e-8  # for a few sweeps and the check
+_SECONDS_PER_ENTRY = 1.2e-7  # for a few sweeps and the check
 _BYTES_PER_ENTRY = 40
 _BYTES_PER_LINK = 500
-_MOST_NEW_TERMS = 3e5
-_MOST_SWEEPS = 12
-_MOST_PLANS = 40
+_BYTES_PER_NEW_TERM = 4000
+_NEW_TERMS_PER_SECOND = 9e4
+_MOST_NEW_TERMS = 5e5
+_LINK_SWEEPS_PER_SECOND = 1.2e7  # of annealing, for each plan
+_MOST_ANNEALING = 100  # sweeps for each spin
+_MOST_SWEEPS = 30
+_MOST_PLANS = 20
 _PLANNING_SHARE = 0.4
+_SLAB_HEAT = 0.2  # enough to bend a cut round the strong couplings, but not to melt the slabs
+_TRIAL_SHARE = 0.07
 
 
 @dataclass
 class _Style:
-    """One way to start a partition, and the number of blocks to try with it next."""
+    """One way to start a partition. The width of its blocks is taken to be `span` over their number."""
 
     line: Ints | None  # blocks are slabs along this order of the spins, or else scattered
-    count: float = 8.0
-    step: float = 1.5
-    direction: int = -1
-    loss: float = math.inf
+    span: float
+    failures: int = 0
+    loss: float = math.inf  # of its latest plan at full effort
 
-    def start(self, n: int, rng: np.random.Generator) -> tuple[Ints, float]:
-        count = min(round(self.count), n)
+    def plan(self, model: IsingModel, effort: Effort, rng: np.random.Generator) -> Plan | None:
+        allowed = _width(effort.entries, model.n)
+        count = min(math.ceil(self.span / allowed), model.n)
         if self.line is None:
-            return rng.permutation(n) % count, 1.5
-        return np.argsort(self.line) * count // n, 0.2
+            plan = make_plan(model, rng.permutation(model.n) % count, HOT, effort, rng)
+        else:
+            plan = make_plan(model, np.argsort(self.line) * count // model.n, _SLAB_HEAT, effort, rng)
+        if plan is not None:
+            # Half a block less, so that the next plan tries for fewer.
+            width = max(_width(plan.entries, model.n), 0.6 * allowed)
+            self.span, self.failures = (max(plan.blocks.max() + 1, count) - 0.5) * width, 0
+        elif not out_of_time():
+            self.span, self.failures = (count + 0.01) * allowed * 1.3**self.failures, self.failures + 1
+        return plan
 
-    def move(self, direction: int) -> None:
-        self.step = min(self.step**1.5, 3.0) if direction == self.direction else max(self.step**0.5, 1.1)
-        self.count, self.direction = max(self.count * self.step**direction, 1.0), direction
+
+def _width(entries: float, n: int) -> float:
+    """About the widest table, of so many entries in all."""
+    return math.log2(entries / n) + 3
 
 
 class BlocksProver(Prover):
@@ -68,32 +83,51 @@ class BlocksProver(Prover):
 
     def improve(self, seconds: float) -> Claim | None:
         room = self.memory - _BYTES_PER_LINK * self._links
-        if self.model.degree < 2 or seconds < _SECONDS_PER_LINK * self._links or room < 1000 * self.model.n:
+        least = _SECONDS_PER_LINK * self._links
+        if self.model.degree < 2 or seconds < least or room < 1000 * self.model.n:
             return None
         with time_limit(seconds):
             if not self._styles:
                 search = MeanFieldSearch(self.model, self._rng)
                 search.run(seconds / 10)
-                lines = None, np.arange(self.model.n), orders.sweep(orders.Graph.of_model(self.model))
-                self._means, self._styles = search.means, list(map(_Style, lines))
-            best = None
-            # Narrow blocks settle which way each region leans, before the wide ones take the time.
-            for share in (0.03, 0.03, 0.06, 1.0):
-                if share * seconds_left() >= _SECONDS_PER_LINK * self._links:
-                    best = self._attempt(share * seconds_left(), room) or best
+                n, self._means = self.model.n, search.means
+                lines = np.arange(n), orders.sweep(orders.Graph.of_model(self.model))
+                self._styles = [_Style(None, 40 + n / 8), *(_Style(line, 3 * n**0.5) for line in lines)]
+            best, trial = None, _TRIAL_SHARE * seconds
+            # Narrow blocks compare the styles, and settle which way each region leans.
+            for style in self._styles if trial >= least else []:
+                best = self._attempt(style, trial, room) or best
+            if seconds_left() >= least / 2:
+                best = self._attempt(self._favourite(), seconds_left(), room) or best
             return best
 
-    def _attempt(self, seconds: float, room: float) -> Claim | None:
+    def _favourite(self) -> _Style:
+        """Scattered blocks gain most from longer annealing, so slabs must be clearly ahead."""
+        scattered, best = self._styles[0], min(self._styles, key=lambda style: style.loss)
+        return best if best.loss < 0.9 * scattered.loss < math.inf else scattered
+
+    def _attempt(self, style: _Style, seconds: float, room: float) -> Claim | None:
         """A claim that beats all earlier ones, leaving time to check it."""
         deadline = time.monotonic() + seconds
         effort = Effort(
             entries=max(min(seconds / 2 / _SECONDS_PER_ENTRY, room / 2 / _BYTES_PER_ENTRY), 4 * self.model.n),
-            new_terms=min(2e4 * seconds, _MOST_NEW_TERMS, room / 4e4),
-            sweeps=int(np.clip(3e6 * seconds / self._links, 10, 5000)),
+            new_terms=min(_NEW_TERMS_PER_SECOND * seconds, _MOST_NEW_TERMS, room / _BYTES_PER_NEW_TERM),
+            sweeps=int(
+                np.clip(_LINK_SWEEPS_PER_SECOND * seconds / self._links, 10, _MOST_ANNEALING * self.model.n)
+            ),
         )
         mirrored = self._mirror_spin() is not None
+        effort = effort._replace(entries=effort.entries / (1 + mirrored))
         with time_limit(_PLANNING_SHARE * seconds):
-            plan = self._search(effort._replace(entries=effort.entries / (1 + mirrored)))
+            plan = self._search(style, effort)
+        style.loss = plan.loss if plan else math.inf
+        if plan is None:
+            # A smaller plan is better than none.
+            with time_limit(_PLANNING_SHARE * seconds / 2):
+                style.span *= 1.2
+                plan = self._search(
+                    style, effort._replace(new_terms=effort.new_terms / 8, sweeps=effort.sweeps // 4)
+                )
         if plan is None or time.monotonic() >= deadline:
             return None
         try:
@@ -105,26 +139,13 @@ class BlocksProver(Prover):
         self._value, self._means = value, means
         return claim
 
-    def _search(self, effort: Effort) -> Plan | None:
+    def _search(self, style: _Style, effort: Effort) -> Plan | None:
         best = None
-        for turn in range(_MOST_PLANS):
-            if out_of_time():
+        for _ in range(_MOST_PLANS):
+            if out_of_time() or (best and best.loss == 0):
                 break
-            # The best style so far gets two turns in three.
-            leader = min(self._styles, key=lambda each: each.loss)
-            style = leader if turn % 3 < 2 else self._styles[self._rng.integers(len(self._styles))]
-            plan = make_plan(
-                self.model, *style.start(self.model.n, self._rng), self._means, effort, self._rng
-            )
-            if plan is None and not out_of_time():
-                style.move(1)
-            elif plan is not None:
-                style.loss = min(style.loss, plan.loss)
-                best = plan if best is None or plan.loss < best.loss else best
-                if plan.loss == 0:
-                    break
-                if plan.entries < effort.entries / 3:
-                    style.move(-1)
+            plan = style.plan(self.model, effort, self._rng)
+            best = plan if plan and (best is None or plan.loss < best.loss) else best
         return best
 
     def _mirror_spin(self, among: Flags | bool = True) -> int | None:
@@ -156,7 +177,7 @@ def _climb(model: IsingModel, plan: Plan, means: Floats, seconds: float) -> tupl
         # The check builds the same models, and then takes about as long as three sweeps.
         now = time.monotonic()
         if (
-            value - before < 1e-3 * plan.loss
+            value - before < 3e-4 * plan.loss
             or now + built - start + 4 * (now - built) / sweeps > start + seconds
         ):
             break

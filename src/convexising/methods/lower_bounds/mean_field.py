@@ -6,14 +6,13 @@ from convexising.core.arrays import Floats
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time, time_limit
 from convexising.graphs.flips import attractive_signs
-from convexising.methods.fixed_point.mean_field_sweeper import ascend
+from convexising.methods.fixed_point.mean_field_sweeper import annealed_means, ascend
 from convexising.methods.prover import Prover
 from convexising.proofs import products
 from convexising.proofs.claims.product_mixture import ProductMixture
 from convexising.relaxations.mean_field import mean_field_value
 
-_COOLING = (0.25, 0.35, 0.5, 0.7)
-_SWEEPS = 30
+_SWEEPS = 300
 _MOST_STARTS = 12
 
 
@@ -31,26 +30,18 @@ class MeanFieldSearch:
         before = self._value
         with time_limit(seconds):
             while self._starts < _MOST_STARTS and not (self._starts and out_of_time()):
-                means = ascend(self._model, self._start(), 1e-4, 10 * _SWEEPS)
+                means = ascend(self._model, self._start(), 1e-4, _SWEEPS)
                 if (value := mean_field_value(self._model, means)) > self._value:
                     self._value, self.means = value, means
                 self._starts += 1
         return self._value > before
 
     def _start(self) -> Floats:
-        model = self._model
-        means = self._rng.uniform(-0.1, 0.1, model.n)
         if self._starts == 0:
-            return 0.9 * np.tanh(model.h) + means
-        if self._starts <= 2 and (signs := attractive_signs(model)) is not None:
+            return 0.9 * np.tanh(self._model.h) + self._rng.uniform(-0.1, 0.1, self._model.n)
+        if self._starts <= 2 and (signs := attractive_signs(self._model)) is not None:
             return signs * (-1.0) ** self._starts
-        # Mean field orders when the typical field from a spin's neighbours reaches about a half.
-        typical = np.sqrt(2 * sum(b.coefficients @ b.coefficients for b in model.blocks[1:]) / (model.n or 1))
-        for beta in _COOLING:
-            if not out_of_time():
-                means = ascend(model.scaled(beta / max(typical / 2, 1) ** (1 - beta)), means, 1e-3, _SWEEPS)
-                means = 0.99 * means + self._rng.uniform(-0.01, 0.01, model.n)
-        return means
+        return annealed_means(self._model, self._rng)
 
 
 class MeanFieldProver(Prover):

@@ -15,13 +15,15 @@ from convexising.core.compiled import kernel
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
 from convexising.core.terms import Terms
-from convexising.graphs.orders import find_order
+from convexising.graphs.orders import Order, find_order
 from convexising.proofs.claims.independent_blocks import Fragments
-from convexising.proofs.claims.summed_out import summed_out
+from convexising.proofs.claims.summed_out import MOST_NEIGHBOURS, summed_out
 from convexising.proofs.submodels import separated
 
-CORE = 4  # spins are summed out in the rounds before this one, or never
-_MOST_NEIGHBOURS = 10
+CORE = 6  # spins are summed out in the rounds before this one, or never
+HOT, _MILD, _COLD = 1.5, 0.1, 0.04  # in typical couplings squared
+_SLACK = 1.02
+_MOST_HALVINGS = 3
 _CROWDING = 0.05  # the price of each spin beyond a block's share, in typical couplings squared
 
 
@@ -47,37 +49,34 @@ class Effort(NamedTuple):
 
 
 def make_plan(
-    model: IsingModel, blocks: Ints, heat: float, means: Floats, effort: Effort, rng: np.random.Generator
+    model: IsingModel, blocks: Ints, heat: float, effort: Effort, rng: np.random.Generator
 ) -> Plan | None:
-    """Improve these blocks by annealing from `heat`. None if they stay too wide, or if time runs out."""
-    capacity = 1.02 * model.n / (blocks.max() + 1)
-    rounds, alive = np.full(model.n, CORE), np.arange(model.n)
-    # A spin that is frozen anyway loses little by being cut off.
-    freedom, blocks = 1.2 - means**2, blocks.copy()
+    """Improve these blocks by annealing from `heat`. None if many stay too wide, or if time runs out."""
+    capacity = _SLACK * model.n / (blocks.max() + 1)
+    rounds, alive, new_terms = np.full(model.n, CORE), np.arange(model.n), effort.new_terms
     for number in range(CORE + 1):
-        links = _links(model, freedom)
-        scale = links.data.mean() if links.data.any() else 1.0
-        sweeps, start = (max(effort.sweeps // 15, 2), 0.1) if number else (effort.sweeps, heat)
-        heats = np.geomspace(start, 0.04, sweeps)
-        _anneal(*_arrays(links), links.data / scale, blocks, capacity, heats, rng.integers(2**62))
-        crossing = _crossing(links, blocks)
+        links = _links(model)
+        sweeps, start = (effort.sweeps // 50, _MILD) if number else (effort.sweeps, heat)
+        blocks = _annealed(links, blocks, capacity, start, sweeps, rng)
         if out_of_time():
             return None
-        if number == CORE or not (chosen := _choose(links, crossing, effort.new_terms)).any():
+        if number == CORE or not (chosen := _choose(links, _crossing(links, blocks), new_terms)).any():
             break
+        new_terms -= np.ldexp(1.0, np.diff(links.indptr)[chosen]).sum()
         model, rounds[alive[chosen]] = summed_out(model, chosen)[0], number
-        alive, blocks, freedom = alive[~chosen], blocks[~chosen], freedom[~chosen]
+        alive, blocks = alive[~chosen], blocks[~chosen]
     blocks = np.unique(blocks, return_inverse=True)[1]
-    found = _ranks(model, blocks, effort.entries)
+    found = _narrow_orders(model, links, blocks, effort, rng)
     if found is None:
         return None
+    ranks = np.concatenate([np.argsort(order.spins) for order in found])
     by_spin = np.zeros((2, len(rounds)), dtype=np.int64)
-    by_spin[:, alive] = blocks, found[0]
-    return Plan(rounds, *by_spin, found[1], crossing.sum() / 4)
+    by_spin[:, alive] = blocks, ranks[np.argsort(np.argsort(blocks, kind="stable"))]
+    return Plan(rounds, *by_spin, sum(order.entries for order in found), _crossing(links, blocks).sum() / 6)
 
 
-def _links(model: IsingModel, freedom: Floats) -> sp.csr_array:
-    """For each two spins that share a term, roughly twice the loss if they were parted."""
+def _links(model: IsingModel) -> sp.csr_array:
+    """For each two spins that share a term, a measure of the loss if they were parted."""
     pairs, sizes = [], []
     for spins, coefficients in model.blocks[1:]:
         for columns in combinations(range(spins.shape[1]), 2):
@@ -85,13 +84,9 @@ def _links(model: IsingModel, freedom: Floats) -> sp.csr_array:
             sizes.append(coefficients**2 / (spins.shape[1] - 1))
     first, second = np.concatenate(pairs).T
     # The floor keeps a link whose square underflows.
-    weights = np.concatenate(sizes) * freedom[first] * freedom[second] + 1e-300
+    weights = np.concatenate(sizes) + 1e-300
     upper = sp.csr_array((weights, (first, second)), shape=(model.n, model.n))
     return upper + upper.T
-
-
-def _arrays(links: sp.csr_array) -> tuple[Ints, Ints]:
-    return links.indptr.astype(np.int64), links.indices.astype(np.int64)
 
 
 def _crossing(links: sp.csr_array, blocks: Ints) -> Floats:
@@ -102,7 +97,7 @@ def _crossing(links: sp.csr_array, blocks: Ints) -> Floats:
 def _choose(links: sp.csr_array, crossing: Floats, new_terms: float) -> Flags:
     """Spins on the cuts, no two of them linked, the most heavily cut first."""
     degrees = np.diff(links.indptr)
-    most = min(np.log2(max(4 * new_terms / max(np.count_nonzero(crossing), 1), 1)), _MOST_NEIGHBOURS)
+    most = min(np.log2(max(4 * new_terms / max(np.count_nonzero(crossing), 1), 1)), MOST_NEIGHBOURS)
     candidates = np.flatnonzero((crossing > 0) & (degrees <= most))
     chosen, barred = np.zeros((2, len(degrees)), dtype=bool)
     for spin in candidates[np.argsort(-crossing[candidates] / degrees[candidates])].tolist():
@@ -111,17 +106,42 @@ def _choose(links: sp.csr_array, crossing: Floats, new_terms: float) -> Flags:
     return chosen
 
 
-def _ranks(model: IsingModel, blocks: Ints, most_entries: float) -> tuple[Ints, float] | None:
-    """Each spin's place in an order for its block, and the entries of all tables, if they are few enough."""
-    shapes = [Terms(rows, np.ones(len(rows))) for rows in Fragments.of(model, blocks).spins]
-    parts = separated(IsingModel.from_terms(model.n, shapes), blocks, blocks.max(initial=-1) + 1)
-    ranks, entries = [np.empty(0, dtype=np.int64)], 0.0
-    for part in parts:
-        order = find_order(part, int(np.log2(most_entries)), effort=1.0)
-        if order is None or (entries := entries + order.entries) > most_entries or out_of_time():
+def _narrow_orders(
+    model: IsingModel, links: sp.csr_array, blocks: Ints, effort: Effort, rng: np.random.Generator
+) -> list[Order] | None:
+    """An order for each block. A few blocks that are too wide are halved, in place."""
+    found: dict[int, Order] = {}
+    for _ in range(_MOST_HALVINGS + 1):
+        count = blocks.max() + 1
+        shapes = [Terms(rows, np.ones(len(rows))) for rows in Fragments.of(model, blocks).spins]
+        entries = np.full(count, np.inf)
+        for block, part in enumerate(separated(IsingModel.from_terms(model.n, shapes), blocks, count)):
+            if out_of_time():
+                return None
+            if order := found.get(block) or find_order(part, int(np.log2(effort.entries)), effort=1.0):
+                found[block], entries[block] = order, order.entries
+        by_size = np.argsort(entries)
+        too_wide = by_size[np.cumsum(entries[by_size]) > effort.entries]
+        if not len(too_wide):
+            return [found[block] for block in range(count)]
+        if 3 * len(too_wide) > count:
             return None
-        ranks.append(np.argsort(order.spins))
-    return np.concatenate(ranks)[np.argsort(np.argsort(blocks, kind="stable"))], entries
+        for number, block in enumerate(too_wide):
+            members = np.flatnonzero(blocks == block)
+            halves, own = rng.permutation(len(members)) % 2, links[members][:, members]
+            halves = _annealed(own, halves, _SLACK * len(members) / 2, HOT, effort.sweeps // 4, rng)
+            blocks[members[halves == 1]] = count + number
+            found.pop(block, None)
+    return None
+
+
+def _annealed(
+    links: sp.csr_array, blocks: Ints, capacity: float, heat: float, sweeps: int, rng: np.random.Generator
+) -> Ints:
+    weights, moved = links.data / (links.data.mean() if links.nnz else 1.0), blocks.astype(np.int64)
+    graph = links.indptr.astype(np.int64), links.indices.astype(np.int64), weights
+    _anneal(*graph, moved, capacity, np.geomspace(heat, _COLD, sweeps + 2), int(rng.integers(2**62)))
+    return moved
 
 
 @kernel
