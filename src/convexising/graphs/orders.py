@@ -1,7 +1,6 @@
 """Elimination orders, and the search for a cheap one."""
 
 import math
-from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
@@ -17,6 +16,9 @@ WIDEST = 40  # no machine holds a wider table
 _SAMPLE_SPINS = 3000
 _SAMPLE_MARGIN = 8
 _ENTRIES_PER_GREEDY_SPIN = 20_000  # a greedy pass over one spin takes as long as this many table entries
+_CHEAP_WIDTH = 11  # such an elimination takes less time than a greedy pass
+_NEAR_MISS = 4
+_PATIENCE = 3e8  # entries' worth of search, beyond which a refusal would not be prompt
 _MOST_ROUNDS = 200
 
 
@@ -120,34 +122,27 @@ def _has_wide_part(graph: Graph, widest: int) -> bool:
 
 
 def _search(graph: Graph, widest: int, effort: float, seed: int) -> Order | None:
-    # Orders a little too wide are kept, as a sign that more rounds may find one that fits.
-    reach = widest + (4 if effort and graph.n < _SAMPLE_SPINS else 0)
+    """Alternate sweeps and greedy orders with ever more noise, for as long as the best so far warrants."""
+    # An order a little too wide is a sign that more rounds may find one that fits.
+    reach = widest + _NEAR_MISS if effort and graph.n < _SAMPLE_SPINS else widest
+    rng, greedy_cost = np.random.default_rng(seed), graph.n * _ENTRIES_PER_GREEDY_SPIN
     best = None
-    for round_number, spins in enumerate(_candidates(graph, reach, seed)):
-        found = measure(graph, spins, reach) if len(spins) == graph.n else None
-        if found and (best is None or _rank(found, widest) < _rank(best, widest)):
-            best = found
-        spent = (round_number // 2 + 1) * graph.n * _ENTRIES_PER_GREEDY_SPIN
-        if best is None:
-            if round_number >= 1:
-                break
-        elif best.width <= widest:
-            if spent >= effort * best.entries and (round_number or spent >= 20 * best.entries or not effort):
-                break
-        elif spent >= 1e9:
+    for done in range(1, _MOST_ROUNDS + 1):
+        best = _better(best, measure(graph, sweep(graph, seed * _MOST_ROUNDS + done - 1), reach), widest)
+        if best and best.width <= min(widest, _CHEAP_WIDTH if effort and graph.n > _SAMPLE_SPINS else 1):
             break
-        if round_number and out_of_time():
+        to_beat = min(reach, best.width + 2) if best else reach
+        greedy = least_fill(*graph, rng.random(graph.n) * math.sqrt(1 + (done - 1) % 8), to_beat)
+        if len(greedy) == graph.n:
+            best = _better(best, measure(graph, greedy, reach), widest)
+        if best is None or out_of_time():
+            break
+        warranted = min(effort * best.entries, _PATIENCE + 0.01 * best.entries)
+        if done * greedy_cost >= (warranted if best.width <= widest else _PATIENCE):
             break
     return best if best and best.width <= widest else None
 
 
-def _rank(order: Order, widest: int) -> tuple[bool, float]:
-    return order.width > widest, order.entries
-
-
-def _candidates(graph: Graph, widest: int, seed: int) -> Iterator[Ints]:
-    rng = np.random.default_rng(seed)
-    for round_number in range(_MOST_ROUNDS):
-        yield sweep(graph, seed * _MOST_ROUNDS + round_number)
-        noise = rng.random(graph.n) * math.sqrt(1 + round_number % 8)
-        yield least_fill(*graph, noise, widest)
+def _better(best: Order | None, found: Order | None, widest: int) -> Order | None:
+    candidates = [order for order in (best, found) if order]
+    return min(candidates, key=lambda order: (order.width > widest, order.entries), default=None)

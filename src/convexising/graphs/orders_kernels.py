@@ -19,10 +19,16 @@ def breadth_first(starts: Ints, neighbours: Ints, roots: Ints) -> Ints:
             seen[root], queue[tail] = 1, root
             tail += 1
         while head < tail:
-            for link in range(starts[queue[head]], starts[queue[head] + 1]):
-                if not seen[neighbours[link]]:
-                    seen[neighbours[link]], queue[tail] = 1, neighbours[link]
-                    tail += 1
+            # Spins that the rest of the front also touches go last, which keeps the front in one line.
+            for is_last in range(2):
+                for link in range(starts[queue[head]], starts[queue[head] + 1]):
+                    spin, touching = neighbours[link], 0
+                    if not seen[spin]:
+                        for back in range(starts[spin], starts[spin + 1]):
+                            touching += seen[neighbours[back]]
+                        if is_last or touching == 1:
+                            seen[spin], queue[tail] = 1, spin
+                            tail += 1
             head += 1
     return queue
 
@@ -54,7 +60,8 @@ def later_neighbours(starts: Ints, neighbours: Ints, order: Ints, widest: int) -
         step_of[order[step]] = step
     # Linked lists and marks hold step + 1, so that zero means none.
     child, sibling, marked = np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n, np.int64)
-    bounds, steps = np.zeros(n + 1, np.int64), np.empty(n, np.int64)
+    bounds = np.zeros(n + 1, np.int64)
+    steps: Ints = np.empty(n, np.int64)
     for step in range(n):
         first = end = bounds[step]
         steps = _with_room(steps, first + widest + 1)
@@ -103,8 +110,8 @@ def least_fill(starts: Ints, neighbours: Ints, noise: Floats, widest: int) -> In
     n = len(noise)
     # Each spin's neighbours form a linked list of pairs (neighbour, next link). Degree −1 means eliminated.
     heads, degree = np.empty(n, np.int64), np.empty(n, np.int64)
-    links, used = np.empty(2 * len(neighbours), np.int64), 0
-    edges = {-1}
+    links: Ints = np.empty(2 * len(neighbours), np.int64)
+    used, edges = 0, {-1}
     for spin in range(n):
         heads[spin], degree[spin] = -1, starts[spin + 1] - starts[spin]
         for other in neighbours[starts[spin] : starts[spin + 1]]:

@@ -9,14 +9,15 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.resources import default_memory, format_bytes, require_memory
 from convexising.graphs.orders import WIDEST, find_order
+from convexising.methods.elimination.checkpoints import Checkpoints
 from convexising.methods.elimination.core import Elimination, coefficients_of
 
 _INSTEAD = "certify gives a proved interval on log Z at any width"
 
 
 def widest_table(memory: float) -> int:
-    """The most spins that one table of doubles can span within `memory` bytes."""
-    return min(int(math.log2(max(memory / 8, 1))), WIDEST)
+    """The most spins in a table of doubles that fits `memory` bytes beside the next, half its size."""
+    return min(int(math.log2(max(memory / 12, 1))), WIDEST)
 
 
 def solve_exact(model: IsingModel, means: bool = True, memory: float | None = None) -> Estimate:
@@ -30,12 +31,14 @@ def solve_exact(model: IsingModel, means: bool = True, memory: float | None = No
             f"{widest}, and no such order was found; {_INSTEAD}"
         )
     elimination = Elimination.of(model, order.spins)
-    alone = elimination.memory(moments=False)
+    alone, checkpoints = elimination.memory(moments=False), Checkpoints(elimination.plan)
+    with_means = min(elimination.memory(), checkpoints.memory)
     advice = f"log Z without the means needs {format_bytes(alone)}" if alone <= limit else _INSTEAD
-    require_memory(elimination.memory(means), f"exact elimination at width {order.width}", advice, limit)
+    require_memory(with_means if means else alone, f"exact elimination at width {order.width}", advice, limit)
     coefficients = coefficients_of(model)
     if means:
-        value, moments = elimination.moments(coefficients)
+        runner = checkpoints if checkpoints.memory < elimination.memory() else elimination
+        value, moments = runner.moments(coefficients)
         moments = np.clip(moments, -1.0, 1.0)
     else:
         value = elimination.log_z(coefficients)

@@ -3,13 +3,14 @@
 import math
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from convexising.core.arrays import Ints
 from convexising.core.errors import ConvergenceError
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time, seconds_left, time_limit
 from convexising.graphs import orders
-from convexising.methods.elimination.descent import Descent
+from convexising.methods.elimination.descent import Descent, planned_evaluations
 from convexising.methods.elimination.mini_buckets import MiniBucketBound
 from convexising.methods.elimination.partition import weakest_fill_order
 from convexising.methods.prover import Prover
@@ -19,7 +20,6 @@ _MOST_TERMS = 80_000  # keeps the claim to a few megabytes
 _MOST_DENSE_SPINS = 2000
 _PILOT_WIDTH = 9
 _LEAST_WIDTH = 4
-_EVALUATIONS = 110  # after which a wider structure gains more than further descent
 _SETTLED = 2e-5  # a spin
 _GROWTH = 1.85  # of the tables, for each spin of width
 
@@ -29,6 +29,12 @@ _SECONDS_PER_CUBE = 1e-10  # of the number of squares
 _SECONDS_PER_TERM = 2e-6  # in one evaluation
 _SETUP_PER_TERM = 4e-5
 _BYTES_PER_TERM = 8000
+
+
+class _Found(NamedTuple):
+    value: float
+    order: Ints
+    claim: Claim
 
 
 class MiniBucketProver(Prover):
@@ -44,9 +50,9 @@ class MiniBucketProver(Prover):
         self._terms = model.n + sum(len(block.spins) for block in model.blocks[1:])
         self._latest: Descent | None = None
         self._orders: list[Ints] = []
-        self._best: tuple[float, Ints, Claim] | None = None
+        self._best: _Found | None = None
         self._offered = math.inf
-        self._slowness = 1.0
+        self._slowness, self._evaluations = 1.0, planned_evaluations(model)
 
     def improve(self, seconds: float) -> Claim | None:
         fits = 0 < self._terms <= min(_MOST_TERMS, self.memory / 2 / _BYTES_PER_TERM)
@@ -55,45 +61,42 @@ class MiniBucketProver(Prover):
         # The rest is for the check, which takes about as long as building and a few evaluations.
         with time_limit(0.95 * seconds - 0.5 * _SETUP_PER_TERM * self._terms), suppress(ConvergenceError):
             self._search()
-        if self._best is None or self._best[0] > self._offered - _SETTLED * self.model.n:
+        if self._best is None or self._best.value > self._offered - _SETTLED * self.model.n:
             return None
-        self._offered, _, claim = self._best
-        return claim
+        self._offered = self._best.value
+        return self._best.claim
 
     def _search(self) -> None:
         if self._latest is None:
-            self._orders = _candidate_orders(self.model)
-            pilot = self._build(self._orders[0], _PILOT_WIDTH, seconds_left())
-            self._latest = Descent(pilot)
+            self._orders = self._orders or _candidate_orders(self.model)
+            self._latest = Descent(self._build(self._orders[0], _PILOT_WIDTH))
+            self._descend(self._latest)
         while not out_of_time():
-            wider = self._next_bound(self._latest)
-            if wider is not None:
+            bound = self._next_bound(self._latest.bound)
+            if bound is not None:
                 self._latest = None  # frees its tables
-                self._latest = Descent(wider)
+                self._latest = Descent(bound)
             elif self._latest.has_settled(_SETTLED * self.model.n):
                 return
             self._descend(self._latest)
 
-    def _next_bound(self, latest: Descent) -> MiniBucketBound | None:
+    def _next_bound(self, latest: MiniBucketBound) -> MiniBucketBound | None:
         """A new structure, if one is a better use of the time than going on with the latest."""
-        bound, left = latest.bound, seconds_left()
-        needed = _EVALUATIONS * self._evaluation_seconds(bound)
-        if self._best is None or bound.is_exact:
+        left, needed = seconds_left(), self._evaluations * self._evaluation_seconds(latest)
+        if self._best is None or latest.is_exact or _GROWTH * needed > left:
             return None
-        if bound.width >= _PILOT_WIDTH and len(self._orders) > 1 and 12 * needed < left:
-            if not latest.has_settled(_SETTLED * self.model.n):
-                return None
-            return self._build(self._orders.pop(), bound.width, left)
-        if _GROWTH * needed > left:
-            return None
-        tables = _EVALUATIONS * self._slowness * _SECONDS_PER_ENTRY * bound.elimination.entries
-        growth = min((left - needed + tables) / tables, self.memory / 2 / _table_bytes(bound))
-        wider = self._build(self._best[1], bound.width + math.ceil(math.log(growth, _GROWTH)), left)
-        return wider if wider.width > bound.width or wider.squares > 1.5 * bound.squares else None
+        if len(self._orders) > 1 and 12 * needed < left:
+            rival = MiniBucketBound(self.model, self._orders.pop(), latest.width, latest.most_squares)
+            if _table_bytes(rival) <= self.memory / 2:
+                return rival
+        tables = self._evaluations * self._slowness * _SECONDS_PER_ENTRY * latest.elimination.plan.entries
+        growth = min((left - needed + tables) / tables, self.memory / 2 / _table_bytes(latest))
+        wider = self._build(self._best.order, latest.width + math.ceil(math.log(growth, _GROWTH)))
+        return wider if wider.width > latest.width or wider.squares > 1.5 * latest.squares else None
 
-    def _build(self, order: Ints, width: int, seconds: float) -> MiniBucketBound:
+    def _build(self, order: Ints, width: int) -> MiniBucketBound:
         """The widest structure, up to this width, on which a descent fits the time and the memory."""
-        each, width = seconds / _EVALUATIONS, min(max(width, 1), orders.WIDEST)
+        each, width = seconds_left() / self._evaluations, min(max(width, 1), orders.WIDEST)
         by_time = (0.5 * each / self._slowness / _SECONDS_PER_CUBE) ** (1 / 3) if each > 0 else 0
         most_squares = int(min(by_time, math.sqrt(self.memory / 200)))
         while True:
@@ -105,25 +108,33 @@ class MiniBucketProver(Prover):
             width = max(width - max(min(round(math.log2(excess)), width // 2), 1), 1)
 
     def _evaluation_seconds(self, bound: MiniBucketBound) -> float:
-        tables, squares = _SECONDS_PER_ENTRY * bound.elimination.entries, _SECONDS_PER_CUBE * bound.squares**3
+        tables, squares = (
+            _SECONDS_PER_ENTRY * bound.elimination.plan.entries,
+            _SECONDS_PER_CUBE * bound.squares**3,
+        )
         return self._slowness * (tables + squares + _SECONDS_PER_TERM * self._terms + 3e-4)
 
     def _descend(self, descent: Descent) -> None:
         began, count = time.monotonic(), 0
         try:
-            while not descent.has_settled(_SETTLED * self.model.n) and not out_of_time():
+            while (
+                count < self._evaluations
+                and not descent.has_settled(_SETTLED * self.model.n)
+                and not out_of_time()
+            ):
                 descent.advance()
                 count += 1
         finally:
             if count >= 10:
                 self._slowness *= (time.monotonic() - began) / count / self._evaluation_seconds(descent.bound)
-            if descent.best.value < (self._best[0] if self._best else math.inf):
-                self._best = descent.best.value, descent.bound.order, descent.bound.claim(descent.best)
+            best = descent.best()
+            if best.value < (self._best.value if self._best else math.inf):
+                self._best = _Found(best.value, descent.bound.order, descent.bound.claim(best))
 
 
 def _table_bytes(bound: MiniBucketBound) -> float:
     """Beside the biases it keeps entropies, and the checker's tables may be there too."""
-    return 2 * bound.elimination.memory() + 64 * min(2**bound.width, bound.elimination.entries)
+    return 2 * bound.elimination.memory() + 64 * min(2**bound.width, bound.elimination.plan.entries)
 
 
 def _candidate_orders(model: IsingModel) -> list[Ints]:

@@ -37,7 +37,7 @@ class MiniBucketBound:
     """Tables of at most `width` spins, and squares on at most `most_squares`."""
 
     def __init__(self, model: IsingModel, order: Ints, width: int, most_squares: int) -> None:
-        self.model, self.order, self.width = model, order, width
+        self.model, self.order, self.width, self.most_squares = model, order, width, most_squares
         n, earliest = model.n, max(model.n - most_squares, 0)
         buckets = partition(model, order, width, earliest)
         self._steps = np.array([bucket.step for bucket in buckets], dtype=np.int64)
@@ -105,19 +105,25 @@ class MiniBucketBound:
         self._parts(point)[2][:] = _FIRST_STRETCH
         return point
 
-    def evaluate(self, point: Floats) -> Evaluation:
+    def evaluate(self, point: Floats, temperature: float = 1.0) -> Evaluation:
+        """A higher temperature multiplies every weight, which gives a looser but smoother bound."""
         coefficients, weights, fractions, stretches = self._read(point)
+        weights *= temperature
         value, moments, entropies = self.elimination.weighted(
             coefficients[: self._table_terms], weights[: len(self._steps)]
         )
         rest = self._sum_out_squares(coefficients, weights, stretches)
-        entropies = np.concatenate([entropies, rest.entropies])
+        entropies = temperature * np.concatenate([entropies, rest.entropies])
         excess = self._spare * fractions * (entropies - self._by_spin(fractions * entropies))
         gradient = np.concatenate([moments, rest.moments[self._places], excess, rest.slopes])
         square_weights = weights[len(self._steps) :]
         stiffness = squares.stiffness(square_weights, rest.tangents) + 0.01 * square_weights
         ease = np.concatenate(
-            [weights[self._owners], _WEIGHT_PACE / (fractions + 0.02), _STRETCH_PACE / stiffness]
+            [
+                weights[self._owners],
+                _WEIGHT_PACE / temperature / (fractions + 0.02),
+                _STRETCH_PACE / stiffness,
+            ]
         )
         return Evaluation(point, self._unheld + value + rest.value, gradient, ease, rest.tangents)
 

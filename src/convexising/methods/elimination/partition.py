@@ -83,7 +83,7 @@ def _pack(step: int, items: list[Bucket], width: int, has_square: bool) -> list[
             min(fitting, key=lambda each: len(item.ties.keys() - each.ties.keys())).absorb(item)
         elif item.children or len(item.ties) > 1 or not has_square or len(buckets) < _MOST_BUCKETS:
             buckets.append(item)
-    # Small mini-buckets also take the spins that matter most to the first, so that more can move between them.
+    # Small mini-buckets also take the first one's strongest spins, so that more can move between them.
     strongest = sorted(buckets[0].ties.items(), key=lambda tie: -tie[1])
     for bucket in buckets[1:]:
         for other, strength in strongest:

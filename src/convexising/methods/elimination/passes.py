@@ -6,7 +6,7 @@ Unsigned indices spare numba's test for negative ones, which would stop the loop
 import math
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
@@ -59,7 +59,7 @@ def _chunk_start(chunk: int, mask: int, packed: Ints) -> int:
     start, shift = 0, 0
     index = chunk << _BITS
     while mask:
-        start |= np.int64(packed[mask & _LOW, index & _LOW]) << shift
+        start |= int64(packed[mask & _LOW, index & _LOW]) << shift
         shift += _count(mask & _LOW)
         mask, index = mask >> _BITS, index >> _BITS
     return start

@@ -7,6 +7,7 @@ The first of them is the highest bit of the index, and a clear bit means +1.
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from convexising.core.arrays import Ints
 from convexising.core.compiled import kernel
@@ -28,14 +29,11 @@ class Plan(NamedTuple):
     offsets: Ints  # of a step's table, while its parent needs it
     adds: Ints  # 1 where a step adds its table to that of a sibling with the same scope
     kept_offsets: Ints  # of what a step keeps for the backward pass
+    entries: int  # the total size of the tables, to which time is about proportional
 
     @property
     def working_entries(self) -> int:
         return int((self.offsets + (1 << self.widths)).max(initial=0))
-
-    @property
-    def entries(self) -> int:
-        return int(self.kept_offsets[-1])
 
 
 def lay_out(starts: Ints, scopes: Ints, blocks: list[Ints]) -> Plan:
@@ -48,6 +46,8 @@ def lay_out(starts: Ints, scopes: Ints, blocks: list[Ints]) -> Plan:
     members = np.concatenate([rows.ravel() for rows in blocks])
     child_masks = _masks(starts, scopes, parents, starts, scopes)
     schedule, offsets, adds = _stack(parents, widths, child_masks)
+    kept, kept_offsets = _running(1 << widths[schedule]), np.empty(n, dtype=np.int64)
+    kept_offsets[schedule] = kept[:-1]
     return Plan(
         widths,
         schedule,
@@ -57,7 +57,8 @@ def lay_out(starts: Ints, scopes: Ints, blocks: list[Ints]) -> Plan:
         _masks(starts, scopes, owners, _running(degrees), members),
         offsets,
         adds,
-        _running(1 << widths),
+        kept_offsets,
+        int(kept[-1]),
     )
 
 
@@ -105,7 +106,7 @@ def _stack(parents: Ints, widths: Ints, masks: Ints) -> tuple[Ints, Ints, Ints]:
             consumed[parent] += 1 << widths[step]
         latest_child[parent] = step
         top[1 - side[step]] -= consumed[step]
-        peak = max(peak, top[0])
+        peak = max(peak, int64(top[0]))
     for step in range(n):
         offsets[step] += side[step] * peak
     return schedule, offsets, adds

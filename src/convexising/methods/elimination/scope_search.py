@@ -19,6 +19,7 @@ from convexising.proofs.elimination.steps import Polynomial, State, eliminate
 STEP_OVERHEAD = 1500  # a step's bookkeeping, in table entries
 _BATCH = 1 << 22
 _FEWEST_BATCHES = 50
+(_UPPER,) = np.array([1])  # for a plain 1, numba would compile the checker's kernel again
 
 
 class Pruning(NamedTuple):
@@ -115,11 +116,11 @@ def _search_range(
                 place += other < spin
             state.scopes[place] = spin
         state.starts[step + 1] = state.starts[step] + kept
-        eliminate(terms, state, step, np.True_)
+        eliminate(terms, state, step, step + 1, _UPPER)
     return max(loss, 0.0)
 
 
-@kernel
+@kernel(inline="always")
 def _influences(
     terms: Polynomial, state: State, step: int, flips: Ints, samples: int, places: Ints
 ) -> tuple[Ints, Floats]:

@@ -12,6 +12,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
 from convexising.core.arrays import Floats
 from convexising.core.compiled import kernel
@@ -31,7 +32,7 @@ class Squares(NamedTuple):
 
 
 def sum_out(matrix: Floats, weights: Floats, stretches: Floats) -> Squares:
-    """Row k of the strictly upper triangular matrix couples spin k to later ones; a last column holds fields."""
+    """Row k of the upper triangular matrix couples spin k to later ones; a last column holds fields."""
     rows, moments = matrix.copy(), np.eye(len(matrix))
     sizes, tangents, squares, slopes = np.empty((4, len(weights)))
     _eliminate(rows, weights, stretches, sizes, tangents)
@@ -51,7 +52,7 @@ def stiffness(weights: Floats, tangents: Floats) -> Floats:
 @kernel(fastmath={"contract", "reassoc"})
 def _add_rows(target: Floats, start: int, factors: Floats, matrix: Floats, first: int, end: int) -> None:
     """target[start:] += factors[first:end] @ matrix[first:end, start:], four rows to a pass."""
-    columns = range(np.uint64(start), np.uint64(len(target)))
+    columns = range(uint64(start), uint64(len(target)))
     whole = end - (end - first) % 4
     for k in range(first, whole, 4):
         a, b, c, d = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
@@ -71,7 +72,7 @@ def _eliminate(rows: Floats, weights: Floats, stretches: Floats, sizes: Floats, 
             row[j] = rows[k, j]
         for earlier in range(k):
             factors[earlier] = curvatures[earlier] * rows[earlier, k]
-        _add_rows(row, k + 1, factors, rows, np.int64(0), k)
+        _add_rows(row, k + 1, factors, rows, int64(0), k)
         size = 0.0
         for j in range(k + 1, len(rows)):
             rows[k, j] = row[j]

@@ -16,7 +16,7 @@ from convexising.proofs.elimination.enclosure import Schedule
 from convexising.proofs.elimination.tables import UNIT
 from convexising.proofs.witness import floats, integers, permutation, require, sequence
 
-_LEAST, _MOST = 1e-9, 1e100
+_LEAST, _MOST = 1e-9, 1e150
 
 
 class _Split(NamedTuple):
@@ -97,7 +97,7 @@ class MiniBuckets(Claim):
 
 
 def _pairs_and_charge(blocks: list[Terms], first: int, n: int) -> tuple[Floats, float]:
-    """The pairwise part on spins from `first` on, with fields in a last column, and a bound on all the rest."""
+    """The pairwise part on spins from `first` on, with fields in a last column, and a bound on the rest."""
     matrix, rest = np.zeros((n - first, n - first + 1)), 0.0
     for degree, (spins, coefficients) in canonical(blocks).items():
         inside = (spins[:, 0] >= first) & (degree <= 2)

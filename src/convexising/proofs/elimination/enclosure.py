@@ -12,13 +12,14 @@ import numpy as np
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import CertificateError
 from convexising.core.model import IsingModel
+from convexising.core.progress import raise_if_stopped
 from convexising.core.resources import cores, in_threads
 from convexising.core.terms import Terms
 from convexising.graphs import orders
 from convexising.proofs.balls import around
 from convexising.proofs.bounds import Interval
 from convexising.proofs.claim import Cost
-from convexising.proofs.elimination.steps import WORK_TABLES, Polynomial, State, eliminate_range
+from convexising.proofs.elimination.steps import WORK_TABLES, Polynomial, State, eliminate
 from convexising.proofs.elimination.tables import UNIT
 from convexising.proofs.witness import permutation, require
 
@@ -159,7 +160,8 @@ class Schedule:
         )
         cuts = np.flatnonzero(np.diff(np.cumsum((1 << self.widths) + 256) // _BATCH)) + 1
         for first, end in pairwise([0, *cuts.tolist(), len(self.order)]):
-            eliminate_range(terms, state, first, end, upper)
+            raise_if_stopped()
+            eliminate(terms, state, first, end, int(upper))
         if not np.isfinite(state.errors).all():
             return Interval(), True
         value = math.fsum(state.constants.tolist())

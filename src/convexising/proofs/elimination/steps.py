@@ -18,8 +18,9 @@ from convexising.proofs.elimination.tables import SOFTPLUS_ERROR, UNIT, mask_of,
 WORK_TABLES = 6
 _LARGEST_FIELD = 1e290
 _BLOCK = 512
-# Numba would compile a kernel again for each plain True or False that it is given.
-_COPY, _ADD = np.False_, np.True_
+# Numba compiles a kernel again for each plain constant that it is given, and at each level of calls.
+_COPY, _ADD, _NO_BITS = np.array([0, 1, 0])
+_part = kernel(inline="always")
 
 
 class Polynomial(NamedTuple):
@@ -53,7 +54,14 @@ class State(NamedTuple):
 
 
 @kernel
-def eliminate(terms: Polynomial, state: State, step: int, upper: bool) -> None:
+def eliminate(terms: Polynomial, state: State, first: int, end: int, upper: int) -> None:
+    """Run these steps, towards an upper bound if `upper` is 1 and a lower if it is 0."""
+    for step in range(first, end):
+        _eliminate_one(terms, state, step, upper)
+
+
+@_part
+def _eliminate_one(terms: Polynomial, state: State, step: int, upper: int) -> None:
     """Sum out one spin, replacing its field by the worst that the spins outside its scope allow."""
     scope = state.scopes[state.starts[step] : state.starts[step + 1]]
     low, high = state.work[0], state.work[1]
@@ -77,11 +85,11 @@ def eliminate(terms: Polynomial, state: State, step: int, upper: bool) -> None:
     state.errors[step] += error if size < _LARGEST_FIELD else np.inf
 
 
-@kernel
+@_part
 def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float:
     """Start the field's two envelopes with the spin's own terms. Returns the sum of their sizes."""
     first, end = terms.starts[step], terms.starts[step + 1]
-    used = 0
+    used = _NO_BITS
     for term in range(first, end):
         used |= mask_of(terms.members[terms.bounds[term] : terms.bounds[term + 1]], scope)
     spins = _selected(scope, used)
@@ -106,7 +114,7 @@ def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float
     return size
 
 
-@kernel
+@_part
 def _add_pieces(state: State, step: int, scope: Ints) -> None:
     """Add pieces to each other while their spins fit one table: it is quicker, and they may cancel."""
     group, spare, spins = state.work[2], state.work[3], scope[:0]
@@ -138,7 +146,7 @@ def _add_envelopes(state: State, scope: Ints, table: Floats, spins: Ints) -> Non
     spread(state.work[1], len(scope), most, mask_of(spins, scope), _ADD)
 
 
-@kernel
+@_part
 def _log_2cosh(fields: Floats, weight: float, scratch: Floats) -> None:
     """Replace each F ≥ 0 by w · log 2cosh(F / w)."""
     sharpness = 2 / weight
@@ -150,7 +158,7 @@ def _log_2cosh(fields: Floats, weight: float, scratch: Floats) -> None:
             fields[uint64(block) + i] += weight * tables.log1p(scratch[i])
 
 
-@kernel
+@_part
 def _split(state: State, step: int) -> None:
     """Hand the table in `work[0]` on to the spins of its scope, leaving a constant."""
     table, even = state.work[0], state.work[1]
@@ -205,9 +213,3 @@ def _union(left: Ints, right: Ints) -> Ints:
         j += j < len(right) and right[j] == joined[count]
         count += 1
     return joined[:count]
-
-
-@kernel
-def eliminate_range(terms: Polynomial, state: State, first: int, end: int, upper: bool) -> None:
-    for step in range(first, end):
-        eliminate(terms, state, step, upper)

@@ -72,7 +72,7 @@ def _run_indices(bits: int, mask: int) -> Ints:
 
 
 @kernel
-def spread(large: Floats, bits: int, small: Floats, mask: int, add: bool) -> None:
+def spread(large: Floats, bits: int, small: Floats, mask: int, add: int) -> None:
     """Add or copy a table to one over `bits` spins."""
     indices = _run_indices(bits, mask)
     run, values = len(indices), np.empty(len(indices))

@@ -1,0 +1,103 @@
+"""Exact elimination against its peers and at scale, and the bounds of pruning and mini-buckets alone."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import convexising as ci
+from benchmarks import peers
+from benchmarks.families import HARD
+from benchmarks.harness import Figure, one_core, timed
+from convexising.core.errors import TooLargeError
+from convexising.core.resources import cores, default_memory
+from convexising.graphs import generators as draw
+from convexising.graphs.generators import uniform
+from convexising.methods.elimination.exact_prover import ExactProver
+from convexising.methods.elimination.mini_bucket_prover import MiniBucketProver
+from convexising.methods.elimination.pruned_prover import PrunedProver
+from convexising.proofs.checking import check_claim
+
+_DATA = Path(os.environ.get("CONVEXISING_DATA", Path(__file__).parents[2] / "shared" / "data"))
+_FASTEST_PEERS = {"Grids_15": "inferlo", "DBN_11": "inferlo", "Segmentation_11": "dwave"}
+_glass = partial(draw.lattice, coupling=uniform(-1, 1), field=uniform(-0.1, 0.1))
+
+
+def measure(seed):
+    for prover in ExactProver, PrunedProver, MiniBucketProver:
+        _prove(prover, _glass((12, 12)), 60 if prover is ExactProver else 0.3)
+    ci.exact(_glass((4, 4)))
+    with one_core():
+        yield from _against_peers()
+        yield from _at_scale(seed)
+        yield from _bounds(seed)
+    yield from _on_all_cores(seed)
+
+
+def _against_peers():
+    for name, peer in _FASTEST_PEERS.items():
+        path = _DATA / "uai2014" / f"{name}.uai"
+        if path.exists():
+            model = ci.read(path)
+            seconds, estimate = timed(partial(ci.exact, model, means=False), repeats=3)
+            remark = estimate.note
+            if theirs := peers.exact_log_z(model, peer):
+                assert abs(theirs[1] - estimate.value) < 1e-6
+                remark += f"; {peer} {theirs[0]:.3g} s, {theirs[0] / seconds:.0f}x (target 5x)"
+            yield Figure(f"exact log Z, {name}", seconds, remark)
+            yield Figure(f"exact means, {name}", timed(partial(ci.exact, model))[0])
+            seconds, interval = timed(partial(_prove, ExactProver, model, 30))
+            yield Figure(f"proved log Z, {name}", seconds, f"width {interval.width:.1e} (target 1e-6)")
+
+
+def _at_scale(seed):
+    narrow = {
+        "tree of 10⁶ spins": draw.random_tree(10**6, uniform(-1, 1), 0.1, seed=seed),
+        "spin of degree 10⁵": draw.tree(1, uniform(-800, 800), 1000.0, branching=10**5, seed=seed),
+    }
+    for name, model in narrow.items():
+        yield Figure(f"exact means, {name}", timed(partial(ci.exact, model))[0])
+    wide = {
+        "1000×1000 torus": _glass((1000, 1000), periodic=True),
+        "3-regular, 10⁶ spins": draw.regular(10**6, 3, 0.3, seed=seed),
+    }
+    for name, model in wide.items():
+        yield Figure(f"exact refuses, {name}", timed(partial(_refuse, model))[0])
+
+
+def _refuse(model):
+    try:
+        ci.exact(model)
+    except TooLargeError:
+        return
+    raise AssertionError("the model was not refused")
+
+
+def _bounds(seed):
+    grids = {name: HARD[name](seed=seed) for name in ("grid40_glass", "grid40_cold", "grid40_critical")}
+    for name, model in grids.items():
+        seconds, interval = timed(partial(_prove, PrunedProver, model, 3))
+        yield Figure(f"pruned elimination, {name}", seconds, f"width {interval.width:.3g}")
+    model = _glass((300, 300), seed=seed)
+    seconds, interval = timed(partial(_prove, PrunedProver, model, 15))
+    yield Figure(
+        "pruned elimination, 300×300", seconds, f"width {interval.width / model.n:.1e} a spin (target 1e-3)"
+    )
+    for name in "cube8_glass", "regular500_glass":
+        seconds, interval = timed(partial(_prove, MiniBucketProver, HARD[name](seed=seed), 3))
+        yield Figure(f"mini-buckets, {name}", seconds, f"upper bound {interval.upper:.2f}")
+
+
+def _prove(prover, model, seconds):
+    claim = prover(model, default_memory()).improve(seconds)
+    return claim and check_claim(claim, model).log_z
+
+
+def _on_all_cores(seed):
+    model = _glass((23, 23), seed=seed)
+    for means in False, True:
+        work = partial(ci.exact, model, means=means)
+        together = timed(work)[0]
+        with one_core():
+            alone = timed(work)[0]
+        remark = f"{alone / together:.2f}x faster on {cores()} cores than on one (target 1.6x on two)"
+        yield Figure(f"exact {'means' if means else 'log Z'}, 23×23", together, remark)
