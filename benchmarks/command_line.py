@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import convexising as ci
-from benchmarks.families import ferromagnet
+from benchmarks.families import ferromagnet, spin_glass
 from benchmarks.harness import Figure, command, timed
 
 
@@ -24,6 +24,7 @@ def measure(seed):
             seconds, _ = timed(partial(command, *line), 3)
             yield Figure(f"convexising {line[0]}, 25 spins", seconds, "target 1.5 s" * (line[0] == "solve"))
         yield Figure("convexising compare, the built-in example", timed(partial(command, "compare"), 2)[0])
+        ci.write(spin_glass(25, seed), path)
         for line in (["solve", path, "--relaxation", "bethe"], ["compare"]):
             with patch.dict(os.environ, NUMBA_CACHE_DIR=str(Path(folder) / line[0])):
                 seconds, _ = timed(partial(command, *line))

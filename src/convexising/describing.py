@@ -5,15 +5,16 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse import csgraph
 
-from convexising.core.arrays import Floats
+from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import NotApplicableError
 from convexising.core.model import IsingModel, require_model
 from convexising.graphs.flips import attractive_signs, ferromagnetic_signs, require_ferromagnetic
 from convexising.graphs.structure import components
 from convexising.solving import RELAXATIONS, methods_for
 
-_WIDEST_SOUGHT = 100
 # Elimination handles about this many table entries in a second, and holds a table of 2^width doubles.
 _ENTRIES_A_SECOND = 2e8
 _WIDEST_EXACT = 30
@@ -26,7 +27,7 @@ class Description:
     Attributes:
         degree: The degree of f.
         most_neighbours: The greatest number of spins that share a term with one spin.
-        treewidth_at_most: The width of an elimination order, or a trivial bound if the model is very wide.
+        treewidth_at_most: The width of an elimination order, which is a rough one if the model is wide.
         attractive: Whether flipping some spins makes all couplings positive.
         ferromagnetic: Whether flipping some spins makes all couplings and fields positive.
         obstacle: Why the model is not ferromagnetic.
@@ -87,21 +88,20 @@ def describe(model: IsingModel) -> Description:
 
     require_model(model)
     free = model.without_fixed()
-    order = find_order(free, _WIDEST_SOUGHT, effort=0)
+    graph, order = Graph.of_model(free), find_order(free, effort=0)
     is_attractive, is_ferromagnetic = (
         attractive_signs(free) is not None,
         ferromagnetic_signs(free) is not None,
     )
-    count, membership = components(free)
-    width = int(np.bincount(membership).max()) - 1 if order is None else order.width
+    width = _sweep_width(*graph) if order is None else order.width
     return Description(
         spins=model.n,
         fixed_spins=model.n - free.n,
         edges=free.m,
         higher_terms=sum(len(block.spins) for block in free.higher_terms),
         degree=free.degree,
-        most_neighbours=int(np.diff(Graph.of_model(free).starts).max(initial=0)),
-        components=int(count),
+        most_neighbours=int(np.diff(graph.starts).max(initial=0)),
+        components=int(components(free)[0]),
         treewidth_at_most=int(width),
         constant=free.constant,
         coupling_range=_range(free.couplings),
@@ -118,6 +118,17 @@ def describe(model: IsingModel) -> Description:
             _advice_on_bethe(is_attractive, is_ferromagnetic),
         ],
     )
+
+
+def _sweep_width(starts: Ints, neighbours: Ints) -> int:
+    """The most spins that a breadth-first sweep holds at once, which bounds treewidth at any size."""
+    n = len(starts) - 1
+    matrix = sp.csr_array((np.ones(len(neighbours), dtype=bool), neighbours, starts), shape=(n, n))
+    steps = np.argsort(csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    # A spin is held from the step of its first neighbour until its own.
+    first = steps.copy()
+    np.minimum.at(first, neighbours, steps.repeat(np.diff(starts)))
+    return int(np.cumsum(np.bincount(first, minlength=n) - 1).max())
 
 
 def _range(values: Floats) -> tuple[float, float]:
