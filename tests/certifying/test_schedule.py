@@ -25,6 +25,9 @@ class Simulation:
     def width(self):
         return float(self.bounds.log_z.width)
 
+    def is_trivial(self, side):
+        return abs(getattr(self.bounds.log_z, side)) == 1000
+
     def run(self, seconds):
         left = seconds
         while offer := next_offer(list(self._arms), [], Budget(seconds, left, 1, False)):
@@ -60,6 +63,11 @@ def test_time_goes_to_the_side_that_still_moves():
 def test_a_hopeless_prover_gets_only_its_trials():
     run = Simulation(good=(UPPER, lambda t: t**-0.3), bad=(UPPER, lambda t: 500 * t**-0.01)).run(30)
     assert sum(run.slices["bad"]) < 0.5
+
+
+def test_a_side_with_only_the_trivial_bound_comes_before_small_gains_on_the_other():
+    run = Simulation(low=(LOWER, lambda t: t**-0.2), slow=(UPPER, lambda t: 1.0 if t > 25 else None)).run(30)
+    assert run.width < 3
 
 
 def test_a_prover_that_needs_a_long_slice_is_offered_one():

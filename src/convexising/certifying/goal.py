@@ -32,6 +32,9 @@ class Goal:
     def claims(self) -> tuple[Claim, ...]:
         return (self._lower,) if self._lower is self._upper else (self._lower, self._upper)
 
+    def is_trivial(self, side: str) -> bool:
+        return isinstance(self._lower if side == "lower" else self._upper, Termwise)
+
     def consider(self, claim: Claim, bounds: Bounds, is_exact: bool = False) -> None:
         """Keep a checked claim for each side on which it is the best."""
         old, self.bounds = self.bounds.log_z, intersect([self.bounds, bounds])

@@ -42,7 +42,8 @@ def next_offer(idle: list[Arm], busy: list[Arm], budget: Budget) -> Offer | None
     trials = [Offer(arm, _rung(arm)) for arm in others if _rung(arm) <= min(short, budget.left)]
     if trial := _worthwhile(trials):
         return trial
-    offer = _worthwhile(_shares(others, [arm for arm in busy if not arm.is_exact], budget))
+    offers = _shares(others, [arm for arm in busy if not arm.is_exact], budget)
+    offer = _worthwhile([each for each in offers if _is_needed(each.arm)]) or _worthwhile(offers)
     # Exact elimination declines at no cost until the time is enough, and then it beats everything.
     exact_seconds = min(GROWTH * offer.seconds, fair) if offer and budget.stops_early else fair
     return _worthwhile([Offer(arm, exact_seconds) for arm in exact]) or offer
@@ -66,10 +67,17 @@ def _worthwhile(offers: list[Offer]) -> Offer | None:
     return min(longer, key=lambda offer: offer.seconds, default=None)
 
 
+def _is_needed(arm: Arm) -> bool:
+    """Whether it has no result yet on a side that has only the trivial bound, which is easy to beat."""
+    return not arm.history and any(map(arm.goal.is_trivial, arm.prover.sides))
+
+
 def _shares(idle: list[Arm], busy: list[Arm], budget: Budget) -> list[Offer]:
     gains = {arm: arm.gain(min(budget.left, arm.longest)) for arm in idle + busy if arm.history}
     untried = _UNTRIED_SHARE * max(gains.values(), default=0.0)
-    gains |= {arm: untried or arm.goal.width for arm in idle if not arm.history}
+    gains |= {
+        arm: untried if untried and not _is_needed(arm) else arm.goal.width for arm in idle if not arm.history
+    }
     shares, total = {}, 0.0
     # Going down the gains, a prover joins only if its share would be a real step beyond its last slice.
     for arm in sorted(gains, key=gains.__getitem__, reverse=True):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
 from convexising.proofs.balls import around
@@ -36,8 +38,11 @@ class Components(Claim):
 
 
 def added(constant: float, parts: list[Bounds]) -> Bounds:
+    """The sum, with the methods of the parts that matter to its width, the widest first."""
+    widths = [float(part.log_z.width) for part in parts]
+    named = [parts[i] for i in np.argsort(widths)[::-1] if widths[i] >= 1e-6 * max(widths)]
     return Bounds(
         log_z=sum((part.log_z for part in parts), around(constant, 0.0)),
-        lower_method=" + ".join(dict.fromkeys(str(part.lower_method) for part in parts)) or None,
-        upper_method=" + ".join(dict.fromkeys(str(part.upper_method) for part in parts)) or None,
+        lower_method=" + ".join(dict.fromkeys(str(part.lower_method) for part in named)) or None,
+        upper_method=" + ".join(dict.fromkeys(str(part.upper_method) for part in named)) or None,
     )
