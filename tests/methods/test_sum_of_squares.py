@@ -141,3 +141,8 @@ def test_what_does_not_apply_or_fit_is_refused():
         ci.solve(ci.generators.ring(500_000, 1.0), SQUARES)
     with pytest.raises(ci.TooLargeError, match="Newton"):
         ci.solve(ci.generators.ring(600, 1.0), SQUARES, ci.Conic())
+
+
+def test_the_program_is_judged_rightly_where_a_spin_is_certain():
+    model = ci.IsingModel(np.zeros((4, 4)), [20.0, 0.1, -20.0, 0.3])
+    assert ci.solve(model, SQUARES, ci.Conic()).value == pytest.approx(brute_force(model).log_z, abs=1e-6)

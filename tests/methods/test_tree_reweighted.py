@@ -156,3 +156,9 @@ def test_what_does_not_apply_or_fit_is_refused():
         ci.solve(draw.complete(3, 1.0), ci.TreeReweighted(trees=[[(0, 1)]]), ci.MessagePassing())
     with pytest.raises(ci.TooLargeError, match="with_these_trees"):
         BEST.formulate(glass(30))
+
+
+@given(models(8, scales=(1.0, 500.0)))
+def test_the_conic_tolerance_reaches_the_optimum(model):
+    conic, fast = ci.solve(model, BEST, ci.Conic()), ci.solve(model, BEST)
+    assert fast.value - fast.tolerance - conic.tolerance <= conic.value <= fast.value

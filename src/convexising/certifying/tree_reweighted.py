@@ -1,9 +1,12 @@
 """Proving the optimum of the tree-reweighted relaxation."""
 
+import math
+
 import numpy as np
 
 from convexising.core.errors import NotApplicableError
 from convexising.core.model import IsingModel
+from convexising.core.progress import seconds_left
 from convexising.methods.choices import InteriorPoint, MessagePassing, Method
 from convexising.methods.tree_reweighted.solving import find_solution
 from convexising.proofs.claim import Claim
@@ -12,6 +15,7 @@ from convexising.relaxations.tree_reweighted import TreeReweighted
 
 # How much longer the search for weights may run when a number of digits depends on it.
 _EFFORT_FOR_DIGITS = 10
+_EFFORT_WITH_A_TIME_LIMIT = 1000
 
 
 def tree_reweighted_claims(
@@ -24,7 +28,8 @@ def tree_reweighted_claims(
         raise NotApplicableError(
             f"tree reweighting is proved from InteriorPoint or MessagePassing, not {type(method).__name__}"
         )
-    solution, given = find_solution(model, relaxation, method, 1 if digits is None else _EFFORT_FOR_DIGITS)
+    effort = _EFFORT_WITH_A_TIME_LIMIT if math.isfinite(seconds_left()) else _EFFORT_FOR_DIGITS
+    solution, given = find_solution(model, relaxation, method, 1 if digits is None else effort)
     claim = TreeReweightedOptimum(
         weights=given.weights if given else None,
         links=solution.mixture.links.astype(np.min_scalar_type(model.m)),

@@ -49,15 +49,18 @@ def edge_surplus(couplings: Floats, arcs: Floats, log_tables: Floats) -> Floats:
     return couplings * FIRST * SECOND - arcs[0] * first - arcs[1] * second
 
 
-def dual_value(model: IsingModel, arcs: Floats, log_tables: Floats, shifts: Floats) -> float:
-    """At least max Ẽf + Σ arcs · H(child | parent) + Σ r_i H(s_i) − constant; r_i is what arcs leave of 1.
+def dual_value(
+    model: IsingModel, arcs: Floats, log_tables: Floats, shifts: Floats, roots: Floats | None = None
+) -> float:
+    """At least max Ẽf + Σ arcs · H(child | parent) + Σ roots · H(s_i), less the constant.
 
+    By default `roots` is what a spin's arcs leave of 1.
     Cross-entropies against `log_tables` bound the conditional entropies, and `shifts` are fields moved from
     each edge to its two spins. Every edge and spin is then maximised alone.
     """
     surplus = edge_surplus(model.couplings, arcs, log_tables) - shifts[0] * FIRST - shifts[1] * SECOND
     fields = np.abs(model.h + at_spins(model, shifts))
-    roots = np.maximum(1 - at_spins(model, arcs), 1e-150)
+    roots = np.maximum(1 - at_spins(model, arcs) if roots is None else roots, 1e-150)
     spins = fields + roots * np.log1p(np.exp(-2 * fields / roots))
     edge_sizes = np.abs(model.couplings) + (arcs * (1 + np.abs(log_tables).max(axis=(-3, -2)))).sum(axis=0)
     spin_sizes = 1 + np.abs(model.h) + at_spins(model, np.abs(shifts))

@@ -1,6 +1,5 @@
-"""Edge weights as a user gives and receives them, and the mixtures of forests behind them."""
+"""Turning the weights or trees that a user gives into a mixture of forests."""
 
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -9,29 +8,11 @@ import numpy as np
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
-from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.graphs.forests import Mixture, grow_forest, heaviest_forest, minimise_quadratic, total_on
 from convexising.proofs.claims.tree_reweighted import within
 from convexising.proofs.pair_tables import arc_weights
 from convexising.relaxations.tree_reweighted import TreeReweighted
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class TreeReweightedEstimate(Estimate):
-    """An estimate that also has `weights`, the ρ used on each row of `model.edges`."""
-
-    weights: Floats = field(repr=False)
-    mixture: Mixture | None = field(default=None, repr=False)
-
-    def with_these_trees(self) -> TreeReweighted:
-        """The relaxation whose weights are fixed at these, by their forests where the solve had them."""
-        if self.mixture is None:
-            return TreeReweighted(weights=np.clip(self.weights, 0, 1))
-        labels, edges = self.model.labels, self.model.edges
-        pairs = (edges[links[links < len(edges)]].tolist() for links in self.mixture.links)
-        trees = [[(labels[i], labels[j]) for i, j in forest] for forest in pairs]
-        return TreeReweighted(trees=trees, shares=self.mixture.shares)
 
 
 class GivenWeights(NamedTuple):

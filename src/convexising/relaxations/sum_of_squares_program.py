@@ -70,14 +70,12 @@ class SumOfSquaresProgram(Program):
         super()._run(solver, settings)
 
     def _read_estimate(self) -> Estimate:
-        free, duals = self.free_model, self.duals
-        factor = _factor(self.moment_matrix.value)
-        factor /= np.linalg.norm(factor, axis=1, keepdims=True)
-        moments, size = factor @ factor.T, len(factor)
+        free, size = self.free_model, self.free_model.n + 1
         # Added constraints act as a change of coefficients, which the dual of the moment matrix shows.
-        block = duals["semidefinite"][:size, :size]
+        block = self.duals["semidefinite"][:size, :size]
         acting = 2 * (np.diag(block.diagonal()) - block) if self.user_constraints else self._coefficients
-        pivots = _factor(block[:0:-1, :0:-1]).diagonal()[::-1] ** 2
+        factor = _feasible_factor(acting, self.moment_matrix.value)
+        moments, pivots = factor @ factor.T, _factor(block[:0:-1, :0:-1]).diagonal()[::-1] ** 2
         gap = dual_value(acting, tangents(pivots)) - primal_value(acting, factor)
         gap += self._slackness() if self.user_constraints else 0.0
         value = primal_value(self._coefficients, factor)
@@ -114,6 +112,13 @@ def _entropy(variances: cp.Variable) -> tuple[cp.Expression, cp.Constraint]:
     first, second = variances[:, None] - terms, np.cosh(u)[None] ** -2 - cp.multiply(tanh**2, terms)
     sides = [cp.vec(each, order="C") for each in (2 * cp.multiply(tanh, terms), first - second)]
     return terms @ weights, cp.SOC(cp.vec(first + second, order="C"), cp.vstack(sides))
+
+
+def _feasible_factor(coefficients: Floats, moments: Floats) -> Floats:
+    """The best of a few feasible points near the solver's. Pivots after a zero one are lost in its noise."""
+    factors = [_factor(moments + lift * np.eye(len(moments))) for lift in np.logspace(-13, -6, 8)]
+    feasible = [each / np.linalg.norm(each, axis=1, keepdims=True) for each in factors]
+    return max(feasible, key=lambda each: primal_value(coefficients, each))
 
 
 def _factor(matrix: Floats) -> Floats:

@@ -59,7 +59,7 @@ class TreeReweighted(Relaxation):
         return self.weights is None and self.trees is None
 
     def without_fixed(self, model: IsingModel) -> Self:
-        fixed = {model.labels[spin] for spin in np.flatnonzero(model.fixed)}
+        fixed = {model.labels[spin] for spin in np.flatnonzero(model.fixed).tolist()}
         if self.trees is None or not fixed:
             return self
         return replace(self, trees=[[pair for pair in tree if fixed.isdisjoint(pair)] for tree in self.trees])

@@ -10,14 +10,15 @@ from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import TooLargeError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
-from convexising.proofs.pair_tables import MOMENTS, dual_value, feasible_moments, primal_value
-from convexising.relaxations.edge_weights import TreeReweightedEstimate, given_weights
+from convexising.proofs.pair_tables import MOMENTS, at_spins, dual_value, feasible_moments, primal_value
+from convexising.relaxations.edge_weights import given_weights
 from convexising.relaxations.program import Program
 from convexising.relaxations.tree_reweighted import TreeReweighted
 
 # The gap that counts as converged, for each unit of the objective.
 _TOLERANCE = 1e-6
 _MOST_TOLLS = 100_000
+_CONDITIONALS = ("first_given_second", "second_given_first")
 
 
 class TreeReweightedProgram(Program):
@@ -56,16 +57,13 @@ class TreeReweightedProgram(Program):
             moments = cp.vstack([means[free.edges[:, 0]], means[free.edges[:, 1]], self.correlations])
             self.constraints["normalised"] = cp.sum(tables, axis=0) == 1
             self.constraints["consistent"] = MOMENTS @ tables == moments
-            first = self._entropies("first_given_second", tables, tables + tables[[2, 3, 0, 1]])
-            second = self._entropies("second_given_first", tables, tables + tables[[1, 0, 3, 2]])
+            first = self._entropies(_CONDITIONALS[0], tables, tables + tables[[2, 3, 0, 1]])
+            second = self._entropies(_CONDITIONALS[1], tables, tables + tables[[1, 0, 3, 2]])
             energy, costs = energy + free.couplings @ self.correlations, cp.hstack([costs, first, second])
-        children = np.concatenate([np.arange(n), free.edges.T.ravel()])
-        self._entering = _incidence(children, n)
         if not m:
             entropy = cp.sum(costs) * bool(n)
         elif self._given:
-            arc_weights = self._given.arcs(free).ravel()
-            entropy = np.append(np.maximum(1 - self._entering[n:].T @ arc_weights, 0), arc_weights) @ costs
+            entropy = np.append(*self._arc_weights()[:2]) @ costs
         else:
             entropy = self._cheapest_forest(costs)
         self.problem = cp.Problem(cp.Maximize(energy + entropy), self.all_constraints)
@@ -85,9 +83,9 @@ class TreeReweightedProgram(Program):
 
     def _cheapest_forest(self, costs: cp.Expression) -> cp.Expression:
         """Each spin k pays tolls on the arcs, which share out their costs, and is charged its distance."""
-        n = self.free_model.n
-        leaving = sp.vstack([sp.csr_array((n, n)), _incidence(self.free_model.edges.T[::-1].ravel(), n)])
-        self._crossing = self._entering - leaving
+        n, ends = self.free_model.n, self.free_model.edges.T
+        between_spins = _incidence(ends.ravel(), n) - _incidence(ends[::-1].ravel(), n)
+        self._crossing = sp.vstack([sp.eye_array(n), between_spins])
         distances, tolls = cp.Variable((n, n)), cp.Variable((costs.size, n), nonneg=True)
         self.constraints["flows"] = self._crossing @ distances <= tolls
         self.constraints["arcs"] = cp.sum(tolls, axis=1) <= costs
@@ -98,38 +96,37 @@ class TreeReweightedProgram(Program):
             return self.correlations[int(rows[0])]
         return super()._free_moment(spins)
 
-    def _arcs(self) -> tuple[Floats, float]:
-        """The weight of each arc, and by how much the flows miss showing that forests have those weights."""
-        if self._given or not self.model.m:
-            return self._given.arcs(self.free_model) if self._given else np.zeros((2, 0)), 0.0
-        n, flows = self.free_model.n, np.maximum(self.duals["flows"], 0)
-        missed = np.abs(self._crossing.T @ flows - np.eye(n)).max()
-        return flows[n:].max(axis=1).reshape(2, -1), float(missed)
+    def _arc_weights(self) -> tuple[Floats, Floats, float]:
+        """The weights of roots and of other arcs, and how much of the flow that they carry is missing."""
+        free, n = self.free_model, self.free_model.n
+        if self._given or not free.m:
+            arcs = self._given.arcs(free) if self._given else np.zeros((2, 0))
+            return np.maximum(1 - at_spins(free, arcs), 0), arcs, 0.0
+        flows = np.maximum(self.duals["flows"], 0)
+        weights, missing = flows.max(axis=1), np.abs(self._crossing.T @ flows - np.eye(n)).sum()
+        return weights[:n], weights[n:].reshape(2, -1), float(missing)
 
     def _read_estimate(self) -> Estimate:
         free, m = self.free_model, self.model.m
-        tables = self.tables.value if m else np.ones((4, 0))
-        duals = self.duals["consistent"] if m else np.zeros((3, 0))
-        solved = self._means.value[: free.n], MOMENTS[2] @ tables
+        solved = self._means.value[: free.n], self.correlations.value if m else np.zeros(0)
         means, correlations = feasible_moments(free, *solved)
-        arcs, missed = self._arcs()
         weights = self._given.weights if self._given else None
         value = primal_value(free, means, correlations, weights)
-        acting, gap = free, 0.0
+        roots, arcs, gap = self._arc_weights()
+        duals, logs = np.zeros((3, 0)), np.zeros((2, 2, 0))
+        if m:
+            duals = self.duals["consistent"]
+            logs = np.array([self._dual_conditionals(name, axis) for axis, name in enumerate(_CONDITIONALS)])
+        acting, missed = free, 0.0
         if self.user_constraints:
             # Added constraints act as a change of coefficients, which the duals of consistency show.
-            acting, gap = self._acting_model(means, arcs, duals), self._slackness()
-            misses = [np.max(each.violation()) for each in self.user_constraints.values()]
-            missed = max(
-                missed, *misses, np.abs(np.concatenate(solved) - np.append(means, correlations)).max()
-            )
-        cones = enumerate(["first_given_second", "second_given_first"])
-        logs = np.array(
-            [self._dual_conditionals(name, axis) for axis, name in cones] if m else np.zeros((2, 2, 0))
-        )
-        gap += dual_value(acting, arcs, logs, duals[:2]) - primal_value(acting, means, correlations, weights)
+            acting, gap = _acting_model(free, means, roots, duals), gap + self._slackness()
+            moved = np.abs(np.concatenate(solved) - np.append(means, correlations)).max(initial=0)
+            missed = max(moved, *(np.max(each.violation()) for each in self.user_constraints.values()))
+        gap += dual_value(acting, arcs, logs, duals[:2], roots)
+        gap -= primal_value(acting, means, correlations, weights)
         converged = bool(gap <= _TOLERANCE * (1 + abs(value)) and missed <= _TOLERANCE)
-        return TreeReweightedEstimate(
+        return Estimate(
             value=free.constant + value,
             kind="upper" if converged and not self.user_constraints else "estimate",
             relaxation=self._name,
@@ -142,15 +139,13 @@ class TreeReweightedProgram(Program):
             means=means,
             correlations=correlations,
             note="" if converged else f"the gap is {gap:.2g}, and constraints miss by {missed:.2g}",
-            weights=arcs.sum(axis=0),
         )
 
-    def _acting_model(self, means: Floats, arcs: Floats, duals: Floats) -> IsingModel:
-        free = self.free_model
-        into = self._entering[free.n :].T
-        fields = np.maximum(1 - into @ arcs.ravel(), 0) * np.arctanh(np.clip(means, -1 + 1e-15, 1 - 1e-15))
-        couplings = np.where(duals[2] == 0, 1e-300, -duals[2])
-        return IsingModel.from_edges(free.n, free.edges, couplings, fields - into @ duals[:2].ravel())
+
+def _acting_model(model: IsingModel, means: Floats, roots: Floats, duals: Floats) -> IsingModel:
+    fields = roots * np.arctanh(np.clip(means, -1 + 1e-15, 1 - 1e-15)) - at_spins(model, duals[:2])
+    # A coupling of exactly zero would lose its edge.
+    return IsingModel.from_edges(model.n, model.edges, np.where(duals[2] == 0, 1e-300, -duals[2]), fields)
 
 
 def _incidence(spins: Ints, n: int) -> sp.csr_array:

@@ -77,7 +77,8 @@ def order_by_variance(moments: Floats, size: int, given: int, order: Ints, facto
             row[j] = moments[chosen, j]
         for earlier in range(place):
             weights[earlier] = -factor[earlier, chosen]
-        add_rows(row, size, weights, factor, np.int64(0), place)
+        # A literal 0 would compile `add_rows` a second time.
+        add_rows(row, size, weights, factor, np.int64(0), place)  # type: ignore[arg-type]
         scale = 1 / math.sqrt(max(row[chosen], 0.0) + 1e-9)
         variances[chosen] = math.inf
         for j in range(size):

@@ -16,10 +16,11 @@ from convexising.proofs.pair_tables import arc_weights, dual_value
 from convexising.relaxations.edge_weights import GivenWeights
 
 _FIRST_FORESTS = 16
+_FORESTS_FOR_A_STEP = 400
 _CENTRING_STEPS = 40
 _FINAL_STEPS = 100
 # The gap that the linear algebra can resolve, as a share of the sum of the coefficients' sizes.
-_RESOLUTION = 1e-9
+_RESOLUTION = 2e-10
 
 
 class Path:
@@ -79,7 +80,7 @@ class Path:
         """A Newton step on the weights, shortened until the centre's value falls."""
         point, model = self._point, self._model
         informations, curvature = point.entropies[1], Linearisation(point, self._system).curvature
-        most = min(self._forests, max(self._forests // 8, 8))
+        most = min(self._forests, max(self._forests // 8, 8), _FORESTS_FOR_A_STEP)
         target, added = minimise_quadratic(
             self._mixture, model.edges, -informations, curvature, most, gap / 5
         )

@@ -1,8 +1,12 @@
 """Solving the tree-reweighted relaxation, and saying how far the value may be from its optimum."""
 
+from dataclasses import dataclass, field
+
+from convexising.core.arrays import Floats
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
+from convexising.graphs.forests import Mixture
 from convexising.methods.choices import InteriorPoint, MessagePassing
 from convexising.methods.tree_reweighted.interior_point import Path
 from convexising.methods.tree_reweighted.message_passing import pass_messages
@@ -10,13 +14,27 @@ from convexising.methods.tree_reweighted.solution import Solution
 from convexising.proofs.pair_tables import primal_value
 from convexising.relaxations.edge_weights import (
     GivenWeights,
-    TreeReweightedEstimate,
     forest_allowance,
     given_weights,
 )
 from convexising.relaxations.tree_reweighted import TreeReweighted
 
 _BYTES_FOR_A_TERM = 800
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TreeReweightedEstimate(Estimate):
+    """An estimate that also has `weights`, the ρ used on each row of `model.edges`."""
+
+    weights: Floats = field(repr=False)
+    mixture: Mixture = field(repr=False)
+
+    def with_these_trees(self) -> TreeReweighted:
+        """The relaxation whose weights are fixed at those of this solve's forests."""
+        labels, edges = self.model.labels, self.model.edges
+        pairs = (edges[links[links < len(edges)]].tolist() for links in self.mixture.links)
+        trees = [[(labels[i], labels[j]) for i, j in forest] for forest in pairs]
+        return TreeReweighted(trees=trees, shares=self.mixture.shares)
 
 
 def find_solution(
