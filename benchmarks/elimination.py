@@ -93,11 +93,11 @@ def _prove(prover, model, seconds):
 
 
 def _on_all_cores(seed):
-    model = _glass((23, 23), seed=seed)
+    model = _glass((22, 22), seed=seed)
     for means in False, True:
         work = partial(ci.exact, model, means=means)
-        together = timed(work)[0]
+        together = timed(work, repeats=2)[0]
         with one_core():
-            alone = timed(work)[0]
+            alone = timed(work, repeats=2)[0]
         remark = f"{alone / together:.2f}x faster on {cores()} cores than on one (target 1.6x on two)"
-        yield Figure(f"exact {'means' if means else 'log Z'}, 23×23", together, remark)
+        yield Figure(f"exact {'means' if means else 'log Z'}, 22×22", together, remark)

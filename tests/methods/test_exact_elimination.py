@@ -119,7 +119,7 @@ def test_the_memory_limit_is_kept_or_the_model_refused():
     assert peak < 40e6
     with pytest.raises(TooLargeError, match="without the means"):
         ci.exact(model, memory=4e6)
-    with pytest.raises(TooLargeError, match="too wide.*certify"):
+    with pytest.raises(TooLargeError, match=r"too wide.*certify"):
         ci.exact(draw.complete(60, 0.1))
 
 

@@ -19,6 +19,7 @@ _ENTRIES_PER_GREEDY_SPIN = 20_000  # a greedy pass over one spin takes as long a
 _CHEAP_WIDTH = 11  # such an elimination takes less time than a greedy pass
 _NEAR_MISS = 4
 _PATIENCE = 3e8  # entries' worth of search, beyond which a refusal would not be prompt
+_SWEEPS = 8
 _MOST_ROUNDS = 200
 
 
@@ -126,7 +127,7 @@ def _search(graph: Graph, widest: int, effort: float, seed: int) -> Order | None
     # An order a little too wide is a sign that more rounds may find one that fits.
     reach = widest + _NEAR_MISS if effort and graph.n < _SAMPLE_SPINS else widest
     rng, greedy_cost = np.random.default_rng(seed), graph.n * _ENTRIES_PER_GREEDY_SPIN
-    best = None
+    best, greedy_competes = None, False
     for done in range(1, _MOST_ROUNDS + 1):
         best = _better(best, measure(graph, sweep(graph, seed * _MOST_ROUNDS + done - 1), reach), widest)
         if best and best.width <= min(widest, _CHEAP_WIDTH if effort and graph.n > _SAMPLE_SPINS else 1):
@@ -134,8 +135,8 @@ def _search(graph: Graph, widest: int, effort: float, seed: int) -> Order | None
         to_beat = min(reach, best.width + 2) if best else reach
         greedy = least_fill(*graph, rng.random(graph.n) * math.sqrt(1 + (done - 1) % 8), to_beat)
         if len(greedy) == graph.n:
-            best = _better(best, measure(graph, greedy, reach), widest)
-        if best is None or out_of_time():
+            best, greedy_competes = _better(best, measure(graph, greedy, reach), widest), True
+        if best is None or out_of_time() or (done >= _SWEEPS and not greedy_competes):
             break
         warranted = min(effort * best.entries, _PATIENCE + 0.01 * best.entries)
         if done * greedy_cost >= (warranted if best.width <= widest else _PATIENCE):

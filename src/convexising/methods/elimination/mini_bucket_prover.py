@@ -83,13 +83,13 @@ class MiniBucketProver(Prover):
     def _next_bound(self, latest: MiniBucketBound) -> MiniBucketBound | None:
         """A new structure, if one is a better use of the time than going on with the latest."""
         left, needed = seconds_left(), self._evaluations * self._evaluation_seconds(latest)
-        if self._best is None or latest.is_exact or _GROWTH * needed > left:
+        tables = self._evaluations * self._slowness * _SECONDS_PER_ENTRY * latest.elimination.plan.entries
+        if self._best is None or latest.is_exact or needed + (_GROWTH - 1) * tables > left:
             return None
         if len(self._orders) > 1 and 12 * needed < left:
             rival = MiniBucketBound(self.model, self._orders.pop(), latest.width, latest.most_squares)
             if _table_bytes(rival) <= self.memory / 2:
                 return rival
-        tables = self._evaluations * self._slowness * _SECONDS_PER_ENTRY * latest.elimination.plan.entries
         growth = min((left - needed + tables) / tables, self.memory / 2 / _table_bytes(latest))
         wider = self._build(self._best.order, latest.width + math.ceil(math.log(growth, _GROWTH)))
         return wider if wider.width > latest.width or wider.squares > 1.5 * latest.squares else None

@@ -69,6 +69,7 @@ class MiniBucketBound:
             count += len(terms)
         self._places = tuple(np.concatenate(places, axis=1))
         self._groups, self._totals = np.concatenate(groups + square_groups), np.concatenate(totals)
+        self._group_sizes = np.bincount(self._groups)[self._groups]
         self._table_terms = sum(map(len, self._blocks))
         self._owners = np.concatenate(
             [*(rows[:, 0] for rows in self._blocks), len(self._steps) + self._places[0]]
@@ -85,7 +86,9 @@ class MiniBucketBound:
 
     def _read(self, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Coefficients, weights, the fractions of the spare weight behind them, and stretches."""
-        coefficients, *logarithms = self._parts(point)
+        shares, *logarithms = self._parts(point)
+        # Otherwise a descent would find that rounding lets it change the model.
+        coefficients = shares + (self._totals[self._groups] - self._by_group(shares)) / self._group_sizes
         odds, stretches = (
             np.exp(np.clip(each, -_LARGEST_LOGARITHM, _LARGEST_LOGARITHM)) for each in logarithms
         )
@@ -115,7 +118,10 @@ class MiniBucketBound:
         rest = self._sum_out_squares(coefficients, weights, stretches)
         entropies = temperature * np.concatenate([entropies, rest.entropies])
         excess = self._spare * fractions * (entropies - self._by_spin(fractions * entropies))
-        gradient = np.concatenate([moments, rest.moments[self._places], excess, rest.slopes])
+        moments = np.concatenate([moments, rest.moments[self._places]])
+        gradient = np.concatenate(
+            [moments - self._by_group(moments) / self._group_sizes, excess, rest.slopes]
+        )
         square_weights = weights[len(self._steps) :]
         stiffness = squares.stiffness(square_weights, rest.tangents) + 0.01 * square_weights
         ease = np.concatenate(
@@ -148,7 +154,7 @@ class MiniBucketBound:
     def claim(self, at: Evaluation) -> MiniBuckets:
         coefficients, weights, _, _ = self._read(at.point)
         index = np.min_scalar_type(len(self._steps))
-        by_block = np.split(coefficients.copy(), np.cumsum([len(rows) for rows in self._blocks]))[:-1]
+        by_block = np.split(coefficients, np.cumsum([len(rows) for rows in self._blocks]))[:-1]
         copies = tuple(rows.astype(index) for rows in self._blocks)
         weights = np.minimum(weights, 1.0)
         return MiniBuckets(

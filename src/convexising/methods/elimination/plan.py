@@ -7,7 +7,6 @@ The first of them is the highest bit of the index, and a clear bit means +1.
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64
 
 from convexising.core.arrays import Ints
 from convexising.core.compiled import kernel
@@ -94,7 +93,7 @@ def _stack(parents: Ints, widths: Ints, masks: Ints) -> tuple[Ints, Ints, Ints]:
         free[parents[step]] += below[step] + 1
         schedule[free[step] + below[step]] = step
         side[step] = 1 - side[parents[step]]
-    offsets, top, peak = np.empty(n, np.int64), np.zeros(2, np.int64), 0
+    offsets, top, peak = np.empty(n, np.int64), np.zeros(2, np.int64), np.int64(0)
     adds, latest_child = np.zeros(n, np.int64), np.zeros(n + 1, np.int64)
     for step in schedule:
         parent = parents[step]
@@ -106,7 +105,7 @@ def _stack(parents: Ints, widths: Ints, masks: Ints) -> tuple[Ints, Ints, Ints]:
             consumed[parent] += 1 << widths[step]
         latest_child[parent] = step
         top[1 - side[step]] -= consumed[step]
-        peak = max(peak, int64(top[0]))
+        peak = max(peak, top[0])
     for step in range(n):
         offsets[step] += side[step] * peak
     return schedule, offsets, adds
