@@ -10,6 +10,7 @@ from math import comb
 
 import numpy as np
 
+from convexising.core import walsh
 from convexising.core.arrays import Flags, Floats, Ints, unique_rows
 from convexising.core.errors import NotApplicableError
 from convexising.core.model import IsingModel
@@ -119,6 +120,10 @@ class Family:
             both = np.stack([numbers, self._extended(numbers, column[:, None])], axis=-1)
             numbers = both.reshape(len(rows), 2 * numbers.shape[1])
         return numbers
+
+    def tables(self, moments: Floats, rows: Ints) -> Floats:
+        """For each sorted row T, p_T(s) = 2^−|T| Σ y_S Π_S s over its subsets S."""
+        return walsh.to_tables(moments[self.subsets(rows)]) / 2 ** rows.shape[1]
 
     def faces(self, size: int) -> Ints:
         """Entry (t, c) is the number of the t-th set of this size, less its c-th spin."""

@@ -107,7 +107,7 @@ class Hierarchy:
             return describe_program(f"level={family.level}", self.conditioning, self.moment_degree)
         order = None if self.order is None else self.order.tolist()
         digest = sha256(repr(([sets.tolist() for sets in family.maximal_sets], order)).encode()).hexdigest()
-        sets = f"{family.is_maximal.sum()} sets of up to {family.largest} spins, id={digest[:32]}"
+        sets = f"sets={family.is_maximal.sum()}, largest={family.largest}, id={digest[:32]}"
         return describe_program(sets, self.conditioning, self.moment_degree)
 
     def table_of(self, numbers: Ints) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from convexising.core import entropy_bounds, walsh
+from convexising.core import entropy_bounds, pinning, walsh
 from convexising.core.arrays import Floats, Ints, read_only, sum_by
 from convexising.core.errors import InputError, NotApplicableError, require_count
 from convexising.core.family import ABSENT, Family
@@ -90,7 +90,7 @@ class PseudoDistribution:
     @classmethod
     def from_moments(cls, labels: Sequence[Hashable], family: Family, moments: Floats) -> PseudoDistribution:
         """Build from one moment for each set of the family, in its numbering."""
-        tables = [Tables(sets, _tables_of(family, moments, sets)) for sets in family.maximal_sets]
+        tables = [Tables(sets, family.tables(moments, sets)) for sets in family.maximal_sets]
         return cls(labels, tables, family=family)
 
     @property
@@ -234,41 +234,10 @@ class PseudoDistribution:
     def pinning_set(self, size: int) -> PinnedSet:
         """The set S of at most `size` spins with the least mean of Cov(s_i, s_j | s_S)² over pairs i ≠ j."""
         require_count("size", size)
-        family, n = self.family, self.family.n
-        if self.level < min(size + 2, n):
+        if self.level < min(size + 2, self.family.n):
             raise NotApplicableError(f"pinning {size} spins needs level {size + 2}, not {self.level}")
-        totals = np.zeros(family.first[min(size, n) + 1])
-        for sets in family.sets[2 : size + 3]:
-            k = sets.shape[1]
-            tables = np.maximum(_tables_of(family, self.moments, sets), 0).reshape(-1, *(2,) * k)
-            for pair in zip(*np.triu_indices(k, 1), strict=True):
-                split = np.moveaxis(tables, np.add(pair, 1), (0, 1)).reshape(4, len(sets), -1)
-                mass = split.sum(axis=0)
-                given = split / np.where(mass > 0, mass, 1)
-                squares = mass * (4 * (given[0] * given[3] - given[1] * given[2])) ** 2
-                totals += sum_by(family.find(np.delete(sets, pair, axis=1)), squares.sum(axis=1), len(totals))
-        best = int(totals.argmin())
-        return PinnedSet(float(totals[best] / max(n * (n - 1) / 2, 1)), self.names(family.spins(best)))
-
-    def conditional_means(self, sets: Ints) -> tuple[Floats, Floats]:
-        """For rising, sorted rows of positions: their tables, and each free spin's mean given each state.
-
-        A spin that shares no table with a row keeps its plain mean.
-        """
-        family, (count, size) = self.family, sets.shape
-        means = np.tile(self.moments[1 : family.n + 1], (count, 1 << size, 1))
-        if size < family.largest:
-            numbers, faces, larger = family.find(sets), family.faces(size + 1), family.sets[size + 1]
-            for column in range(size + 1):
-                rows = np.flatnonzero(np.isin(faces[:, column], numbers))
-                tables = np.maximum(_tables_of(family, self.moments, larger[rows]), 0)
-                minus, plus = np.moveaxis(tables.reshape(-1, 1 << column, 2, 1 << size - column), 2, 0)
-                given = (plus - minus) / np.maximum(plus + minus, np.finfo(np.float64).tiny)
-                owners = np.searchsorted(numbers, faces[rows, column])
-                means[owners, :, larger[rows, column]] = given.reshape(-1, 1 << size)
-        means[np.arange(count)[:, None], :, sets] = walsh.states(size).T
-        weights = np.maximum(_tables_of(family, self.moments, sets), 0)
-        return weights / weights.sum(axis=1, keepdims=True), np.clip(means, -1, 1)
+        values = pinning.mean_square_covariances(self.family, self.moments, size)
+        return PinnedSet(float(values.min()), self.names(self.family.spins(int(values.argmin()))))
 
     def with_fixed_spins(self, model: IsingModel) -> PseudoDistribution:
         """These tables of `model.without_fixed()`, with the fixed spins back in their places."""
@@ -318,9 +287,5 @@ class PseudoDistribution:
 
     @cached_property
     def _entropies(self) -> Floats:
-        tables = (_tables_of(self.family, self.moments, sets) for sets in self.family.sets)
+        tables = (self.family.tables(self.moments, sets) for sets in self.family.sets)
         return np.concatenate([entr(np.maximum(block, 0)).sum(axis=1) for block in tables])
-
-
-def _tables_of(family: Family, moments: Floats, sets: Ints) -> Floats:
-    return walsh.to_tables(moments[family.subsets(sets)]) / 2 ** sets.shape[1]

@@ -64,6 +64,8 @@ def checked_sets(sets: Iterable[Iterable[Hashable]]) -> tuple[tuple[Hashable, ..
 def from_mapping(
     tables: Mapping[Any, ArrayLike], labels: Iterable[Hashable] | None
 ) -> tuple[Sequence[Hashable], list[Tables]]:
+    if not isinstance(tables, Mapping):
+        raise InputError(f"tables must be a mapping from tuples of labels, not a {type(tables).__name__}")
     sets = checked_sets(tables)
     named: list[Any] = list(dict.fromkeys(label for spins in sets for label in spins))
     with suppress(TypeError):

@@ -3,72 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr, softmax
 
-from convexising.core import walsh
+from convexising.core import pinning, walsh
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError, NotApplicableError, require_count
 from convexising.core.estimate import Estimate
+from convexising.core.family import Family
 from convexising.core.functions import spin_entropy
 from convexising.core.model import IsingModel, require_model
 from convexising.core.progress import out_of_time
 from convexising.core.pseudo_distribution import PseudoDistribution
-from convexising.core.resources import require_memory
+from convexising.core.resources import default_memory, require_memory
 from convexising.methods.fixed_point.mean_field_sweeper import ascend
+from convexising.methods.rounding_result import Rounding
 from convexising.relaxations.sherali_adams_values import HierarchyEstimate
-
-if TYPE_CHECKING:
-    from convexising.proofs.certificate import Certificate
-    from convexising.proofs.claim import Claim
 
 # About this many products are polished, those that start highest.
 _POLISHED = 32
 _POLISHING_SWEEPS = 300
 # A nudge lets the ascent leave a saddle, such as zero means in a model without fields.
 _NUDGE = 1e-3
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Rounding(Estimate):
-    """A mixture with one product for each state of the pinned spins. `value` is its E f + H.
-
-    Attributes:
-        pinned: The labels of the pinned spins; none for a single product.
-        weights: The probability of each of their states. The last spin varies fastest, and −1 comes first.
-        components: For each of these states, the mean of every spin.
-    """
-
-    pinned: tuple[Hashable, ...]
-    weights: Floats = field(repr=False)
-    components: Floats = field(repr=False)
-
-    def sample(self, count: int, seed: int | np.random.Generator = 0) -> Ints:
-        """Independent draws, one row of ±1 for each, in the order of the model's labels."""
-        require_count("count", count)
-        require_memory(24 * count * self.model.n, f"drawing {count} samples", "draw fewer at a time")
-        rng = np.random.default_rng(seed)
-        means = self.components[rng.choice(len(self.weights), count, p=self.weights)]
-        return np.where(rng.uniform(-1, 1, means.shape) < means, 1, -1)
-
-    def claim(self) -> Claim:
-        from convexising.proofs.claims.rounding import RoundedMixture
-
-        free = self.model.free_spins
-        pinned = np.searchsorted(free, [self.model.index(label) for label in self.pinned])
-        return RoundedMixture(pinned, self.components[:, free])
-
-    def certificate(self) -> Certificate:
-        """A proof that log Z is at least `value`, up to rounding."""
-        from convexising.proofs.certificate import Certificate
-
-        return Certificate(self.model, [self.claim()])
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"pinned": list(map(str, self.pinned)), "weights": self.weights.tolist()}
+_BYTES_FOR_A_MEAN = 64
 
 
 class _Mixture(NamedTuple):
@@ -148,30 +107,38 @@ def _candidates(
     if not len(positions) == free.n == family.n:
         raise InputError("the tables and the model must have the same free spins; condition both alike")
 
+    if pinned is not None and conditioning is not None:
+        raise InputError("give conditioning or pinned, not both")
     if pinned is not None:
-        if conditioning is not None:
-            raise InputError("give conditioning or pinned, not both")
         blocks = [family.spins(tables.number(pinned))[None]]
-    else:
-        if conditioning is None:
-            solved = source.hierarchy.conditioning if isinstance(source, HierarchyEstimate) else None
-            conditioning = min(family.level - 1, 2) if solved is None else solved
-        else:
-            require_count("conditioning", conditioning)
-        sizes = range(max(min(conditioning, free.n - 1), 0) + 1)
-        blocks = [block for size in sizes for block in family.blocks(family.pinnable(size))]
-        if len(blocks) < len(sizes):
+    elif conditioning is not None:
+        require_count("conditioning", conditioning)
+        blocks = _pinnable_sets(family, conditioning)
+        if len(blocks) <= min(conditioning, free.n - 1):
             raise NotApplicableError(f"these tables allow conditioning on at most {len(blocks) - 1} spins")
-    products = sum(len(block) << block.shape[1] for block in blocks)
-    require_memory(64 * products * free.n, f"rounding to {products} products", "condition on fewer spins")
+    else:
+        solved = source.hierarchy.conditioning if isinstance(source, HierarchyEstimate) else None
+        blocks = _pinnable_sets(family, 2 if solved is None else solved)
+        while len(blocks) > 1 and _memory(blocks, free.n) > default_memory():
+            blocks.pop()
+    require_memory(_memory(blocks, free.n), "this rounding", "condition on fewer spins")
 
     mixtures = []
     for sets in blocks:
-        weights, means = tables.conditional_means(sets)
+        weights, means = pinning.conditional_means(family, tables.moments, sets)
         means = means[..., positions]
         values = _free_energies(free, means.reshape(weights.size, free.n)).reshape(weights.shape)
         mixtures += map(_Mixture, np.argsort(positions)[sets], weights, means, values)
     return model, mixtures
+
+
+def _pinnable_sets(family: Family, most: int) -> list[Ints]:
+    sizes = range(max(min(most, family.largest - 1), 0) + 1)
+    return [block for size in sizes for block in family.blocks(family.pinnable(size))]
+
+
+def _memory(blocks: list[Ints], n: int) -> int:
+    return _BYTES_FOR_A_MEAN * n * sum(len(block) << block.shape[1] for block in blocks)
 
 
 def _free_energies(model: IsingModel, means: Floats) -> Floats:

@@ -13,13 +13,13 @@ import numpy as np
 from convexising.core.arrays import Ints
 from convexising.core.errors import InputError, NotApplicableError, TooLargeError, require_count
 from convexising.core.family import Family, all_sets, by_size
-from convexising.core.hierarchy import Hierarchy, describe_program, entries_of_family
+from convexising.core.hierarchy import LARGEST_SET, Hierarchy, describe_program, entries_of_family
 from convexising.core.model import IsingModel
 from convexising.core.pseudo_distribution_input import checked_sets
-from convexising.core.resources import default_memory, require_memory
+from convexising.core.resources import default_memory, format_bytes, require_memory
 from convexising.relaxations import sherali_adams_sizes as sizes
 from convexising.relaxations.relaxation import Relaxation
-from convexising.relaxations.sherali_adams_fronts import plan
+from convexising.relaxations.sherali_adams_fronts import Plan, plan
 from convexising.relaxations.sherali_adams_sets import cardinality_order, default_order, sets_of_width
 
 if TYPE_CHECKING:
@@ -114,6 +114,23 @@ class SheraliAdams(Relaxation):
             family, order = Family.of_level(model.n, self.level), None
         return Hierarchy(family, self._conditioning(model), order, self.moment_matrix)
 
+    def fitting_plan(self, model: IsingModel, hierarchy: Hierarchy) -> Plan:
+        """How to factor the Newton matrix. On a wide graph that may not fit, though the tables do."""
+        limit = default_memory()
+        found = plan(hierarchy, limit)
+        if found.cost.memory <= limit:
+            return found
+        advice = "use fewer or smaller sets"
+        if self.width is not None:
+            advice = "no width would fit, but TreeReweighted or certify without a relaxation may"
+            for width in range(max(model.degree - 1, 0), self.width):
+                if plan(replace(self, width=width).hierarchy(model), limit).cost.memory > limit:
+                    break
+                advice = f"the largest width that would fit is {width}"
+        raise TooLargeError(
+            f"{self} on this model needs more than the {format_bytes(limit)} allowed; {advice}"
+        )
+
     def _conditioning(self, model: IsingModel) -> int | None:
         return None if self.conditioning is None else min(self.conditioning, max(model.n - 1, 0))
 
@@ -127,7 +144,11 @@ class SheraliAdams(Relaxation):
         else:
             self._require_degree(model, self.width + 1, "a width of", model.degree - 1)
             order = default_order(model, self.width) if order is None else order
-            sets = sets_of_width(model, order, self.width)
+            sets = []
+            for spins in sets_of_width(model, order, self.width):
+                sets.append(spins)
+                if len(spins) > LARGEST_SET:
+                    break  # the count below refuses it
             advice = sizes.advice_on_width(model.n, self.width)
         degree = min(self.moment_matrix or 0, model.n)
         blocks = by_size(sets)
@@ -156,7 +177,7 @@ class SheraliAdams(Relaxation):
 
     def __str__(self) -> str:
         if self.family is not None:
-            sets = f"family of {len(tuple(self.family))} sets, id={_digest(self.family, self.order)}"
+            sets = f"sets={len(tuple(self.family))}, id={_digest(self.family, self.order)}"
         elif self.width is not None:
             sets = f"width={self.width}" + (f", order id={_digest(self.order)}" if self.order else "")
         else:

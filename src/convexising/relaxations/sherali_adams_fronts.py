@@ -21,16 +21,17 @@ _SECONDS_FOR_A_FRONT_ENTRY = 4e-9
 
 @dataclass
 class Front:
-    """The moments that are eliminated together, and the later ones that they touch."""
+    """The moments that are eliminated together, and the later ones that they touch.
+
+    Attributes:
+        needed: The seconds of arithmetic if each of its spins had a front to itself.
+    """
 
     spins: list[int]
     own: int
     boundary: Ints
     children: list["Front"]
-
-    @property
-    def seconds(self) -> float:
-        return _front_seconds(self.own, len(self.boundary))
+    needed: float
 
 
 class Plan(NamedTuple):
@@ -40,10 +41,10 @@ class Plan(NamedTuple):
     cost: Cost
 
 
-def _front_seconds(own: int, boundary: int) -> float:
+def _arithmetic(own: int, boundary: int) -> float:
     flops = own**3 / 3 + own**2 * boundary + own * boundary**2
     entries = (own + boundary) ** 2
-    return _SECONDS_FOR_A_FRONT + sizes.SECONDS_FOR_A_FLOP * flops + _SECONDS_FOR_A_FRONT_ENTRY * entries
+    return sizes.SECONDS_FOR_A_FLOP * flops + _SECONDS_FOR_A_FRONT_ENTRY * entries
 
 
 def private_sets(hierarchy: Hierarchy) -> Flags:
@@ -69,38 +70,43 @@ def plan(hierarchy: Hierarchy, memory: float) -> Plan:
     if hierarchy.order is None or hierarchy.moment_degree or not hierarchy.family.n:
         shared, choices = int((~private_sets(hierarchy)).sum()), len(hierarchy.entropy.groups)
         return Plan([], sizes.dense_cost(entries, scatters, shared, choices, len(hierarchy.moment_matrix)))
-    fronts = _fronts(hierarchy, hierarchy.order, memory / 8)
+    fronts = _fronts(hierarchy, hierarchy.order, memory)
     if not fronts:
         return Plan([], Cost(np.inf, np.inf))
     stored = sum(front.own * (front.own + len(front.boundary)) for front in fronts)
     largest = max(front.own + len(front.boundary) for front in fronts)
-    seconds = sum(front.seconds for front in fronts)
-    return Plan(fronts, sizes.solve_cost(entries, scatters, seconds, stored / 2 + 2 * largest**2))
+    seconds = sum(_SECONDS_FOR_A_FRONT + _arithmetic(front.own, len(front.boundary)) for front in fronts)
+    return Plan(fronts, sizes.solve_cost(entries, scatters, seconds, _matrix_entries(stored, largest)))
 
 
-def _fronts(hierarchy: Hierarchy, order: Ints, most_entries: float) -> list[Front]:
+def _matrix_entries(stored: int, largest: int) -> float:
+    return stored / 2 + 2 * largest**2
+
+
+def _fronts(hierarchy: Hierarchy, order: Ints, memory: float) -> list[Front]:
     family, ranks = hierarchy.family, _last_ranks(hierarchy.family, order)
     counts = np.bincount(ranks[1:], minlength=family.n)
     table_ranks = hierarchy.spread(ranks[hierarchy.table_sets])
     is_earlier = (hierarchy.slots > 0) & (ranks[hierarchy.slots] < table_ranks)
-    keys = np.unique(table_ranks[is_earlier] * len(family) + hierarchy.slots[is_earlier])
+    keys = _union(table_ranks[is_earlier] * len(family) + hierarchy.slots[is_earlier])
     touched = np.split(keys % len(family), np.searchsorted(keys, len(family) * np.arange(1, family.n)))
 
     waiting: list[list[Front]] = [[] for _ in range(family.n + 1)]
-    entries = 0
+    stored = 0
     for last in range(family.n - 1, -1, -1):
         children = waiting[last]
-        joined = np.unique(np.concatenate([touched[last], *(child.boundary for child in children)]))
-        front = Front([int(order[last])], int(counts[last]), joined[ranks[joined] < last], [])
-        entries += front.own * (front.own + len(front.boundary))
-        if entries + len(joined) ** 2 > most_entries:
+        joined = _union(touched[last], *(child.boundary for child in children))
+        own, boundary = int(counts[last]), joined[ranks[joined] < last]
+        front = Front([int(order[last])], own, boundary, [], _arithmetic(own, len(boundary)))
+        stored += own * (own + len(boundary))
+        if sizes.solve_cost(0, 0, 0, _matrix_entries(stored, len(joined))).memory > memory:
             return []
         for child in children:
             _adopt(front, child)
         children.clear()
         waiting[ranks[front.boundary].max(initial=-1)].append(front)
     # Separate components meet in an empty root, so that small ones can share a front.
-    root = Front([], 0, np.arange(0), [])
+    root = Front([], 0, np.arange(0), [], 0.0)
     for child in waiting[-1]:
         _adopt(root, child)
     fronts, pending = [], [root]
@@ -110,20 +116,27 @@ def _fronts(hierarchy: Hierarchy, order: Ints, most_entries: float) -> list[Fron
     return fronts[::-1]
 
 
+def _union(*parts: Ints) -> Ints:
+    # A stable sort merges sorted runs, many times faster than `np.unique` hashes them.
+    merged = np.sort(np.concatenate(parts), kind="stable")
+    return merged[np.diff(merged, prepend=-1) > 0]
+
+
 def _adopt(front: Front, child: Front) -> None:
-    """Merge the child into the front, or else into its last sibling, if that saves time."""
+    """Merge the child into the front, or else into its last sibling, if the zeros that this adds cost little."""
     if _merged(front, child, front.boundary):
         return
     sibling = front.children[-1] if front.children else None
-    if sibling is None or not _merged(sibling, child, np.union1d(sibling.boundary, child.boundary)):
+    if sibling is None or not _merged(sibling, child, _union(sibling.boundary, child.boundary)):
         front.children.append(child)
 
 
 def _merged(front: Front, other: Front, boundary: Ints) -> bool:
-    if _front_seconds(front.own + other.own, len(boundary)) > front.seconds + other.seconds:
+    needed = front.needed + other.needed
+    if _arithmetic(front.own + other.own, len(boundary)) > needed + _SECONDS_FOR_A_FRONT:
         return False
     front.spins += other.spins
     front.own += other.own
     front.children += other.children
-    front.boundary = boundary
+    front.boundary, front.needed = boundary, needed
     return True

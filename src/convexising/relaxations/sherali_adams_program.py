@@ -61,6 +61,8 @@ class SheraliAdamsProgram(Program):
         self.relaxation = relaxation
         hierarchy = relaxation.hierarchy(self.free_model, conic=True)
         self._objective = Objective(self.free_model, hierarchy)
+        # A conic solver's factor is no smaller than ours.
+        relaxation.fitting_plan(self.free_model, hierarchy)
         family, bound, contexts = hierarchy.family, hierarchy.entropy, hierarchy.contexts
         self._is_maximal = hierarchy.spread(family.is_maximal[hierarchy.table_sets])
         nonzeros = float(np.square(hierarchy.lengths, dtype=np.float64).sum())

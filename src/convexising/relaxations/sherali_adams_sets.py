@@ -2,6 +2,7 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Iterator
 from contextvars import Context
 from itertools import combinations
 
@@ -41,7 +42,7 @@ def cardinality_order(family: Family) -> Ints:
     return np.array(list(order), dtype=np.int64)
 
 
-def sets_of_width(model: IsingModel, order: Ints, width: int) -> list[list[int]]:
+def sets_of_width(model: IsingModel, order: Ints, width: int) -> Iterator[list[int]]:
     """Eliminate the spins backward along `order`. Each shares a table with the `width` that pull it most.
 
     Its terms that this table misses get further tables. Eliminating it joins the spins of each of its tables.
@@ -55,14 +56,12 @@ def sets_of_width(model: IsingModel, order: Ints, width: int) -> list[list[int]]
             terms[last].append(others)
             for other in others:
                 pulls[last][other] += strength
-    sets = []
     for last in range(model.n - 1, -1, -1):
         pull = pulls[last]
         parts = _covering(terms[last], sorted(pull, key=pull.__getitem__, reverse=True), width)
-        sets += [order[[last, *part]].tolist() for part in parts]
+        yield from (order[[last, *part]].tolist() for part in parts)
         for first, second in {pair for part in parts for pair in combinations(sorted(part), 2)}:
             pulls[second][first] = min(pulls[second][first] + pull[first] * pull[second], 1.0)
-    return sets
 
 
 def _covering(terms: list[list[int]], strongest: list[int], width: int) -> list[set[int]]:

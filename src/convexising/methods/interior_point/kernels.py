@@ -11,13 +11,18 @@ from scipy.linalg import lapack
 from convexising.core.arrays import Flags, Floats, Ints
 from convexising.core.compiled import kernel
 
+# Each block's diagonal grows by this share. Otherwise, along a flat direction of the optimal face, a pivot
+# would be all rounding error, and dividing by it would spoil the rest of the factor.
+_SHIFT = 2e-15
 
-def cholesky(assemble: Callable[[], Floats], shift: float = 0.0) -> Floats:
+
+def cholesky(assemble: Callable[[], Floats]) -> Floats:
     """The lower factor of a matrix that only rounding can keep from being positive definite.
 
-    The diagonal grows by the least share that lets the factorisation through. The result is only a
+    If it must, the diagonal grows by the least share that lets the factorisation through. The result is only a
     preconditioner, so that costs refinement steps and no accuracy. Each try needs the matrix afresh.
     """
+    shift = 0.0
     while True:
         matrix = assemble()
         diagonal = np.einsum("ii->i", matrix)
@@ -43,6 +48,7 @@ def add_tables(
             row = place[slots[start + first]]
             if row < 0:
                 continue
+            matrix[row, row] += _SHIFT * spectra[start]
             ratio = spectra[start + (first ^ top)] / spectra[start] if is_private[table] else 0.0
             for second in range(1, top + 1):
                 column = place[slots[start + second]]
@@ -58,6 +64,8 @@ def add_squares(matrix: Floats, place: Ints, rows: Ints, starts: Ints, moments: 
     for each in rows:
         for first in range(starts[each], starts[each + 1]):
             row = place[moments[first]]
+            if row >= 0:
+                matrix[row, row] += _SHIFT * values[first] ** 2
             for second in range(starts[each], starts[each + 1]):
                 column = place[moments[second]]
                 if 0 <= column <= row:

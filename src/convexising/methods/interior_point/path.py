@@ -17,6 +17,7 @@ _MATRIX_EMPHASIS = 0.1
 # The products never aim below this share of the true gap, which lags when the point is far from central.
 _LEAST_AIM = 0.1
 _STEP_SHARE = 0.95
+_SETBACK = 10
 _CAUTION = 0.1
 _TRUSTED_LENGTH = 0.5
 _CORRECTIONS = 2
@@ -81,7 +82,7 @@ class Path:
         direction = self._direction(iterate.point, iterate.gap)
         reach = iterate.point.reach(direction)
         trial = self.measured(iterate.point.moved(direction, min(1, self.step_share * reach)))
-        if trial.gap > iterate.gap:
+        if trial.gap > _SETBACK * iterate.gap:
             # The entropies curved more than Newton foresaw, so from now on keep farther from the boundary.
             self.step_share = max(self.step_share - _CAUTION, 0.5)
         return trial

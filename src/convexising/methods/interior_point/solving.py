@@ -1,19 +1,13 @@
 """Solving a Sherali–Adams program to a gap that is measured, not inferred."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from convexising.core.errors import TooLargeError
-from convexising.core.hierarchy import Hierarchy
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
-from convexising.core.resources import default_memory, format_bytes
 from convexising.methods.choices import InteriorPoint
 from convexising.methods.interior_point.path import Path
-from convexising.methods.interior_point.systems import DenseSystem, FrontalSystem, System
+from convexising.methods.interior_point.systems import DenseSystem, FrontalSystem
 from convexising.relaxations.sherali_adams import SheraliAdams
-from convexising.relaxations.sherali_adams_fronts import plan
 from convexising.relaxations.sherali_adams_values import HierarchyEstimate, Objective
 
 _MOST_STEPS = 200
@@ -29,8 +23,8 @@ def solve_interior_point(
 ) -> HierarchyEstimate:
     """The value is read from the best dual point, so it is an upper bound wherever the solve stops."""
     hierarchy = relaxation.hierarchy(model)
-    objective = Objective(model, hierarchy)
-    path = Path(objective, _system(model, relaxation, hierarchy))
+    objective, fronts = Objective(model, hierarchy), relaxation.fitting_plan(model, hierarchy).fronts
+    path = Path(objective, FrontalSystem(hierarchy, fronts) if fronts else DenseSystem(hierarchy))
     resolution = _RESOLUTION_WITH_A_MATRIX if hierarchy.moment_degree else _RESOLUTION
     floor = resolution * (np.abs(objective.coefficients).sum() + model.n)
     iterate = primal = dual = path.start()
@@ -76,25 +70,3 @@ def solve_interior_point(
 
 def _has_stalled(gaps: list[float], steps: int) -> bool:
     return len(gaps) > steps and gaps[-1] > 0.9 * gaps[-1 - steps]
-
-
-def _system(model: IsingModel, relaxation: SheraliAdams, hierarchy: Hierarchy) -> System:
-    limit = default_memory()
-    found = plan(hierarchy, limit)
-    if found.cost.memory > limit:
-        raise TooLargeError(
-            f"{relaxation} on this model needs more than the {format_bytes(limit)} allowed; "
-            f"{_what_fits(model, relaxation, limit)}"
-        )
-    return FrontalSystem(hierarchy, found) if found.fronts else DenseSystem(hierarchy)
-
-
-def _what_fits(model: IsingModel, relaxation: SheraliAdams, limit: float) -> str:
-    if relaxation.width is None:
-        return "use fewer or smaller sets"
-    advice = "no width would fit, but TreeReweighted or certify without a relaxation may"
-    for width in range(max(model.degree - 1, 0), relaxation.width):
-        if plan(replace(relaxation, width=width).hierarchy(model), limit).cost.memory > limit:
-            break
-        advice = f"the largest width that would fit is {width}"
-    return advice

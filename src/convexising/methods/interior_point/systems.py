@@ -16,7 +16,7 @@ from scipy.linalg import blas, cho_solve, solve_triangular
 from convexising.core.arrays import Floats, Ints
 from convexising.core.hierarchy import Hierarchy
 from convexising.methods.interior_point import kernels
-from convexising.relaxations.sherali_adams_fronts import Plan, last_spins, private_sets
+from convexising.relaxations.sherali_adams_fronts import Front, last_spins, private_sets
 
 
 class Curvature(NamedTuple):
@@ -116,12 +116,12 @@ class _Node(NamedTuple):
 class FrontalSystem:
     """Eliminate each spin's weights, then the moments front by front."""
 
-    def __init__(self, hierarchy: Hierarchy, plan: Plan) -> None:
+    def __init__(self, hierarchy: Hierarchy, plan: list[Front]) -> None:
         self.hierarchy = hierarchy
-        count = len(plan.fronts)
+        count = len(plan)
         # The last entry is for the empty set, which is in no front.
         front_of_spin = np.full(hierarchy.family.n + 1, count)
-        for number, front in enumerate(plan.fronts):
+        for number, front in enumerate(plan):
             front_of_spin[front.spins] = number
         fronts = front_of_spin[last_spins(hierarchy)]
         self.by_turn = np.argsort(fronts, kind="stable")
@@ -138,7 +138,7 @@ class FrontalSystem:
                 choices[k],
                 len(each.children),
             )
-            for k, each in enumerate(plan.fronts)
+            for k, each in enumerate(plan)
         ]
 
     def factor(self, curvature: Curvature) -> Solver:
