@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 import convexising as ci
 from convexising.methods.sum_of_squares.branching import Leaves
 from convexising.methods.sum_of_squares.prover import SumOfSquaresProver, leaf_claim
-from convexising.methods.sum_of_squares.solving import minimise
+from convexising.methods.sum_of_squares.solving import minimise, rough_point
 from convexising.proofs.checking import check_claim
 from convexising.proofs.quadratic_elimination import coefficient_matrix
 from tests.reference import brute_force, models, random_model, seeds
@@ -62,3 +62,10 @@ def test_the_prover_declines_what_it_cannot_help():
     cubic = ci.IsingModel(np.ones((3, 3)), terms={(0, 1, 2): 1.0})
     for model in (cubic, ci.generators.lattice((30, 30), 1.0), ci.generators.ring(100_000, 1.0)):
         assert SumOfSquaresProver(model, 1e9).improve(300) is None
+
+
+@pytest.mark.parametrize("beta", [0.5, 1.0, 4.0])
+def test_the_rough_point_is_near_the_optimum(beta):
+    matrix = coefficient_matrix(ci.generators.sherrington_kirkpatrick(200, beta, 0.2), np.arange(200))
+    optimum = minimise(matrix, 1e-3)
+    assert optimum.lower <= rough_point(matrix).upper < 1.15 * optimum.upper

@@ -11,7 +11,7 @@ from convexising.core.progress import logger, out_of_time, seconds_left, time_li
 from convexising.graphs.orders import find_order
 from convexising.methods.prover import Prover
 from convexising.methods.sum_of_squares.branching import Leaves, order_by_variance
-from convexising.methods.sum_of_squares.solving import BYTES_FOR_AN_ENTRY, Solution, minimise
+from convexising.methods.sum_of_squares.solving import BYTES_FOR_AN_ENTRY, DualPoint, minimise, rough_point
 from convexising.proofs.claims.branched_squares import (
     LONGEST_TAIL,
     BranchedSquares,
@@ -22,6 +22,7 @@ from convexising.proofs.claims.branched_squares import (
 from convexising.proofs.quadratic_elimination import LARGEST_TANGENT, coefficient_matrix
 from convexising.relaxations.moment_matrix import tangents
 
+_MANY_SPINS = 200
 _ORDERS_TO_TRY = 5
 _SEARCH_SHARE = 0.7
 # Places in all leaves' orders, which keeps a claim under about 8 MB.
@@ -40,7 +41,7 @@ class SumOfSquaresProver(Prover):
     def __init__(self, model: IsingModel, memory: float) -> None:
         super().__init__(model, memory)
         self._order = np.arange(model.n)
-        self._best: tuple[Ints, Solution] | None = None
+        self._best: tuple[Ints, DualPoint] | None = None
         self._moments: Floats | None = None
         self._orders_tried = 0
         self._leaves: Leaves | None = None
@@ -54,21 +55,25 @@ class SumOfSquaresProver(Prover):
         if self.model.higher_terms or not self.model.m or 2 * BYTES_FOR_AN_ENTRY * (n + 1) ** 2 > self.memory:
             return False
         # The bound loses a little at every spin, so elimination wins where the graph is long and thin.
-        return n < 200 or find_order(self.model, widest=n // 16, effort=0) is None
+        thin = n // 16
+        return n < _MANY_SPINS or self.model.m > n * thin or find_order(self.model, thin, effort=0) is None
 
     def improve(self, seconds: float) -> BranchedSquares | None:
         seconds = min(seconds, seconds_left())
-        if self._solve_seconds > seconds or not self._applies:
+        n = self.model.n
+        if 3e-3 + 3e-7 * n**2 + 3e-10 * n**3 > seconds or not self._applies:
             return None
         end = time.monotonic() + seconds
         with time_limit(max(_SEARCH_SHARE * seconds, 1e-9)):
+            if self._best is None and n >= _MANY_SPINS and self._solve_seconds > seconds_left() / 2:
+                self._best = self._order, rough_point(coefficient_matrix(self.model, self._order))
             self._search_orders()
             if self._orders_tried == _ORDERS_TO_TRY:
                 self._branch(seconds * (1 - _SEARCH_SHARE) / 2)
         if self._best is None:
             return None
         leaves = self._leaves or self._root(capacity=1)
-        spare = min(end - time.monotonic(), seconds / 2) - 1.5 * leaves.count * leaf_seconds(self.model.n)
+        spare = min(end - time.monotonic(), seconds / 2) - 1.5 * leaves.count * leaf_seconds(n)
         tails = _choose_tails(leaves, spare, self.memory / 2)
         effort = (self._orders_tried, leaves.count, float(tail_seconds(tails).sum()))
         if effort[:2] == self._last_effort[:2] and effort[2] <= 1.5 * self._last_effort[2]:
@@ -85,7 +90,7 @@ class SumOfSquaresProver(Prover):
             if not solution.converged and out_of_time():
                 break
             if self._best is None or solution.upper < self._best[1].upper:
-                self._best = self._order, solution
+                self._best = self._order, DualPoint(solution.pivots, solution.upper)
             moments = solution.factor @ solution.factor.T
             moments = moments if self._moments is None else (moments + self._moments) / 2
             places = np.empty(size, dtype=np.int64)
@@ -97,8 +102,8 @@ class SumOfSquaresProver(Prover):
 
     def _root(self, capacity: int) -> Leaves:
         assert self._best is not None
-        order, solution = self._best
-        return Leaves(coefficient_matrix(self.model, order), solution.pivots, solution.upper, capacity)
+        order, point = self._best
+        return Leaves(coefficient_matrix(self.model, order), *point, capacity)
 
     def _branch(self, check_seconds: float) -> None:
         n = self.model.n

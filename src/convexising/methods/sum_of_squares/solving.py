@@ -1,8 +1,10 @@
 """Newton's method on the sum-of-squares dual, stopped by the gap to a feasible moment matrix."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import eigsh
 
 from convexising.core.arrays import Floats
 from convexising.core.estimate import Estimate
@@ -11,14 +13,19 @@ from convexising.core.progress import logger, out_of_time
 from convexising.core.resources import require_memory
 from convexising.methods.choices import Newton
 from convexising.methods.sum_of_squares import dual
-from convexising.proofs.quadratic_elimination import coefficient_matrix
-from convexising.relaxations.moment_matrix import primal_value
+from convexising.proofs.quadratic_elimination import coefficient_matrix, dual_value
+from convexising.relaxations.moment_matrix import primal_value, tangents
 from convexising.relaxations.sum_of_squares import SumOfSquares
 
 BYTES_FOR_AN_ENTRY = 100
 _MOST_STEPS = 400
 # The gap that doubles can resolve, as a share of the bound.
 _RESOLUTION = 1e-11
+
+
+class DualPoint(NamedTuple):
+    pivots: Floats
+    upper: float
 
 
 class Solution(NamedTuple):
@@ -56,6 +63,23 @@ def minimise(matrix: Floats, tolerance: float) -> Solution:
             barrier = max(barrier * min(max(miss, 0.02), 0.2), wanted / (10 * n))
         upper = dual.newton_step(matrix, pivots, barrier, space, upper)
     return best
+
+
+def rough_point(matrix: Floats) -> DualPoint:
+    """The best of a few dual points whose D is a multiple of the identity. It costs about one Newton step."""
+    couplings = matrix[:0:-1, :0:-1].copy()
+    n, start = len(couplings), np.random.default_rng(0).normal(size=len(couplings))
+    unit = np.abs(couplings).max()
+    top = unit * eigsh(couplings / unit, 1, which="LA", v0=start, tol=1e-3, return_eigenvectors=False)[0]
+    scale = 0.5 + np.linalg.norm(matrix) / np.sqrt(n)
+    points = [DualPoint(np.ones(n + 1), np.inf)]
+    for lift in (0.02, 0.1, 0.5):
+        # The eigenvalue is an estimate from below, so the smaller lifts may fail.
+        with suppress(np.linalg.LinAlgError):
+            factor = np.linalg.cholesky((top / 2 + lift * scale) * np.eye(n) - couplings / 2)
+            pivots = np.maximum(np.append(1.0, factor.diagonal()[::-1] ** 2), 0.5)
+            points.append(DualPoint(pivots, dual_value(matrix, tangents(pivots[1:]))))
+    return min(points, key=lambda point: point.upper)
 
 
 def _primal_factor(pivots: Floats, barrier: float, space: Floats) -> tuple[Floats, float]:
