@@ -35,14 +35,15 @@ def sum_by(index: Ints, values: Floats, length: int) -> Floats:
 def unique_rows(rows: Ints) -> tuple[Ints, Ints]:
     """The distinct rows of non-negative integers in lexicographic order, and where each row went."""
     base = int(rows.max(initial=0)) + 1
+    is_first = np.ones(len(rows), dtype=bool)
     if base ** rows.shape[1] < 2**63:
         # One key a row sorts several times faster than a sort by columns.
-        order = np.argsort(rows @ base ** np.arange(rows.shape[1] - 1, -1, -1), kind="stable")
+        keys = rows @ base ** np.arange(rows.shape[1] - 1, -1, -1)
+        order = np.argsort(keys, kind="stable")
+        is_first[1:] = np.diff(keys[order]) != 0
     else:
         order = np.lexsort(rows.T[::-1])
-    ordered = rows[order]
-    is_first = np.ones(len(rows), dtype=bool)
-    is_first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+        is_first[1:] = np.diff(rows[order], axis=0).any(axis=1)
     position = np.empty(len(rows), dtype=np.int64)
     position[order] = np.cumsum(is_first) - 1
-    return ordered[is_first], position
+    return rows.take(order[is_first], axis=0), position

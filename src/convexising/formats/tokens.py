@@ -50,7 +50,7 @@ class Tokens:
     def _refuse_word(self, words: list[str], before: int) -> NoReturn:
         for position, word in enumerate(words, before):
             try:
-                float(word.replace("_", "?"))
+                _parsed(word)
             except ValueError:
                 advice = "; use spaces between numbers and a point for decimals" * ("," in word)
                 self.refuse(position, f"{quoted(word)} is not a number{advice}")
@@ -121,9 +121,9 @@ def _parsed(chunk: str) -> Floats:
         whole = np.fromstring(chunk, dtype=np.int64, sep=" ")
         if whole.max() < 2**53:
             return whole.astype(np.float64)
-    if "_" in chunk:
-        raise ValueError("Python would read 1_0 as 10")
-    return np.array(chunk.split(), dtype=np.float64)
+    if chunk.isspace():
+        return np.empty(0)
+    return np.loadtxt([chunk.replace("\n", " ")], comments=None, ndmin=1)
 
 
 def _log_of_decimal(word: str) -> float:

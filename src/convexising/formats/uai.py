@@ -15,6 +15,7 @@ from convexising.formats.text import quoted
 from convexising.formats.tokens import Tokens
 from convexising.formats.weights import weight_tables
 
+_RUN = 1024
 _FIRST_WORD = re.compile(r"(?:\s+|#.*)*+(\S*)")
 
 
@@ -54,14 +55,22 @@ def _find_scopes(tokens: Tokens, position: int, count: int) -> tuple[Ints, int]:
     starts = np.empty(count, dtype=np.int64)
     values, slots, length = tokens.values.data, starts.data, len(tokens)
     steps = {float(arity): arity + 1 for arity in range(LARGEST_ARITY + 1)}
-    for factor in range(count):
+    factor = 0
+    while factor < count:
         if position >= length or (step := steps.get(values[position])) is None:
             arity = tokens.one(position, f"the size of the scope of factor {factor}")
             tokens.refuse(
                 position, f"factor {factor} has {arity} variables, and the limit is {LARGEST_ARITY}"
             )
+        if factor % _RUN == 0:
+            # Files list long runs of one arity, and those need no loop.
+            run = min(_RUN, count - factor)
+            if np.count_nonzero(tokens.values[position::step][:run] == step - 1) == run:
+                starts[factor : factor + run] = position + 1 + step * np.arange(run)
+                factor, position = factor + run, position + step * run
+                continue
         slots[factor] = position + 1
-        position += step
+        factor, position = factor + 1, position + step
     if position > length:
         raise InputError(f"the file ends within the scope of factor {count - 1}")
     return starts, position
