@@ -11,7 +11,7 @@ from convexising.methods.elimination.mini_buckets import Evaluation, MiniBucketB
 _MEMORY = 20
 _WINDOW = 15
 _STAGE = 45  # evaluations at each higher temperature
-_LAST_STAGE = 110  # after which a wider structure gains more than further descent
+_LAST_STAGE, _LAST_STAGE_OF_TABLES = 110, 25  # then a wider structure gains more than further descent
 _SHORTEST_STEP = 1e-12
 
 
@@ -22,9 +22,10 @@ def _temperatures(model: IsingModel) -> list[float]:
     return [1.0, *ladder[ladder > 1.5].tolist()]
 
 
-def planned_evaluations(model: IsingModel) -> int:
+def planned_evaluations(model: IsingModel, has_squares: bool) -> int:
     """About how many a descent needs."""
-    return _LAST_STAGE + _STAGE * (len(_temperatures(model)) - 1) * 2 // 3
+    last = _LAST_STAGE if has_squares else _LAST_STAGE_OF_TABLES
+    return last + _STAGE * (len(_temperatures(model)) - 1) * 2 // 3
 
 
 class Descent:

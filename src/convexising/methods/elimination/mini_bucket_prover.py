@@ -17,9 +17,8 @@ from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
 
 _MOST_TERMS = 80_000  # keeps the claim to a few megabytes
-_MOST_DENSE_SPINS = 2000
+_MOST_SPINS_FOR_SQUARES = 3000  # beyond it they reach too few spins to repay their slower descent
 _PILOT_WIDTH = 9
-_LEAST_WIDTH = 4
 _SETTLED = 2e-5  # a spin
 _GROWTH = 1.85  # of the tables, for each spin of width
 
@@ -27,7 +26,9 @@ _GROWTH = 1.85  # of the tables, for each spin of width
 _SECONDS_PER_ENTRY = 7e-9
 _SECONDS_PER_CUBE = 1e-10  # of the number of squares
 _SECONDS_PER_TERM = 2e-6  # in one evaluation
-_SETUP_PER_TERM = 4e-5
+_SECONDS_PER_CALL = 3e-4
+_ORDER_SECONDS_PER_CUBE = 3e-10  # of the number of spins
+_SETUP_PER_TERM = 3e-5
 _BYTES_PER_TERM = 8000
 
 
@@ -40,7 +41,7 @@ class _Found(NamedTuple):
 class MiniBucketProver(Prover):
     """Suits sparse models that no front can sweep: lattices in three dimensions, and expanders.
 
-    It compares two orders on narrow tables, then goes to the widest on which a descent can finish.
+    It compares orders on narrow tables, then goes to the widest on which a descent can finish.
     """
 
     sides = ("upper",)
@@ -49,10 +50,11 @@ class MiniBucketProver(Prover):
         super().__init__(model, memory)
         self._terms = model.n + sum(len(block.spins) for block in model.blocks[1:])
         self._latest: Descent | None = None
-        self._orders: list[Ints] = []
+        self._tried: set[str] = set()
         self._best: _Found | None = None
         self._offered = math.inf
-        self._slowness, self._evaluations = 1.0, planned_evaluations(model)
+        self._has_squares = model.n <= _MOST_SPINS_FOR_SQUARES
+        self._slowness, self._evaluations = 1.0, planned_evaluations(model, self._has_squares)
 
     def improve(self, seconds: float) -> Claim | None:
         fits = 0 < self._terms <= min(_MOST_TERMS, self.memory / 2 / _BYTES_PER_TERM)
@@ -68,8 +70,7 @@ class MiniBucketProver(Prover):
 
     def _search(self) -> None:
         if self._latest is None:
-            self._orders = self._orders or _candidate_orders(self.model)
-            self._latest = Descent(self._build(self._orders[0], _PILOT_WIDTH))
+            self._latest = Descent(self._build(self._first_order(), _PILOT_WIDTH))
             self._descend(self._latest)
         while not out_of_time():
             bound = self._next_bound(self._latest.bound)
@@ -83,36 +84,58 @@ class MiniBucketProver(Prover):
     def _next_bound(self, latest: MiniBucketBound) -> MiniBucketBound | None:
         """A new structure, if one is a better use of the time than going on with the latest."""
         left, needed = seconds_left(), self._evaluations * self._evaluation_seconds(latest)
-        tables = self._evaluations * self._slowness * _SECONDS_PER_ENTRY * latest.elimination.plan.entries
+        tables = self._evaluations * self._table_seconds(latest)
         if self._best is None or latest.is_exact or needed + (_GROWTH - 1) * tables > left:
             return None
-        if len(self._orders) > 1 and 12 * needed < left:
-            rival = MiniBucketBound(self.model, self._orders.pop(), latest.width, latest.most_squares)
+        if 12 * needed < left and (order := self._untried_order()) is not None:
+            rival = MiniBucketBound(self.model, order, latest.width, latest.most_squares)
             if _table_bytes(rival) <= self.memory / 2:
                 return rival
         growth = min((left - needed + tables) / tables, self.memory / 2 / _table_bytes(latest))
         wider = self._build(self._best.order, latest.width + math.ceil(math.log(growth, _GROWTH)))
         return wider if wider.width > latest.width or wider.squares > 1.5 * latest.squares else None
 
+    def _first_order(self) -> Ints:
+        self._tried.clear()
+        order = self._best.order if self._best else self._untried_order(may_sweep=False)
+        return (
+            orders.narrow_first(orders.Graph.of_model(self.model), _PILOT_WIDTH) if order is None else order
+        )
+
+    def _untried_order(self, may_sweep: bool = True) -> Ints | None:
+        n = self.model.n
+        is_affordable = (
+            _ORDER_SECONDS_PER_CUBE * n**3 < min(seconds_left() / 4, 3) and 64 * n**2 < self.memory
+        )
+        if is_affordable and "weakest fill" not in self._tried:
+            self._tried.add("weakest fill")
+            return weakest_fill_order(self.model)
+        if may_sweep and "sweep" not in self._tried:
+            self._tried.add("sweep")
+            return orders.sweep(orders.Graph.of_model(self.model))
+        return None
+
     def _build(self, order: Ints, width: int) -> MiniBucketBound:
         """The widest structure, up to this width, on which a descent fits the time and the memory."""
         each, width = seconds_left() / self._evaluations, min(max(width, 1), orders.WIDEST)
         by_time = (0.5 * each / self._slowness / _SECONDS_PER_CUBE) ** (1 / 3) if each > 0 else 0
-        most_squares = int(min(by_time, math.sqrt(self.memory / 200)))
+        most_squares = int(min(by_time, math.sqrt(self.memory / 200))) if self._has_squares else 0
         while True:
             bound = MiniBucketBound(self.model, order, width, most_squares)
-            slow = self._evaluation_seconds(bound) / max(each, 1e-9) if width > _LEAST_WIDTH else 0
-            excess = max(slow, _table_bytes(bound) / (self.memory / 2))
+            # Tables that take no longer than the rest of an evaluation are always worth their time.
+            tables = self._table_seconds(bound)
+            rest = self._evaluation_seconds(bound) - tables
+            excess = max(tables / max(each - rest, rest), _table_bytes(bound) / (self.memory / 2))
             if excess <= 1 or width == 1:
                 return bound
             width = max(width - max(min(round(math.log2(excess)), width // 2), 1), 1)
 
+    def _table_seconds(self, bound: MiniBucketBound) -> float:
+        return self._slowness * _SECONDS_PER_ENTRY * bound.elimination.plan.entries
+
     def _evaluation_seconds(self, bound: MiniBucketBound) -> float:
-        tables, squares = (
-            _SECONDS_PER_ENTRY * bound.elimination.plan.entries,
-            _SECONDS_PER_CUBE * bound.squares**3,
-        )
-        return self._slowness * (tables + squares + _SECONDS_PER_TERM * self._terms + 3e-4)
+        rest = _SECONDS_PER_CUBE * bound.squares**3 + _SECONDS_PER_TERM * self._terms + _SECONDS_PER_CALL
+        return self._table_seconds(bound) + self._slowness * rest
 
     def _descend(self, descent: Descent) -> None:
         began, count = time.monotonic(), 0
@@ -135,12 +158,3 @@ class MiniBucketProver(Prover):
 def _table_bytes(bound: MiniBucketBound) -> float:
     """Beside the biases it keeps entropies, and the checker's tables may be there too."""
     return 2 * bound.elimination.memory() + 64 * min(2**bound.width, bound.elimination.plan.entries)
-
-
-def _candidate_orders(model: IsingModel) -> list[Ints]:
-    graph = orders.Graph.of_model(model)
-    is_small = model.n <= _MOST_DENSE_SPINS and 2e-9 * model.n**3 < seconds_left() * 4
-    return [
-        weakest_fill_order(model) if is_small else orders.narrow_first(graph, 2 * _PILOT_WIDTH),
-        orders.sweep(graph),
-    ]

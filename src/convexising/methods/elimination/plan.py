@@ -93,7 +93,7 @@ def _stack(parents: Ints, widths: Ints, masks: Ints) -> tuple[Ints, Ints, Ints]:
         free[parents[step]] += below[step] + 1
         schedule[free[step] + below[step]] = step
         side[step] = 1 - side[parents[step]]
-    offsets, top, peak = np.empty(n, np.int64), np.zeros(2, np.int64), np.int64(0)
+    offsets, top, peaks = np.empty(n, np.int64), np.zeros(2, np.int64), np.zeros(2, np.int64)
     adds, latest_child = np.zeros(n, np.int64), np.zeros(n + 1, np.int64)
     for step in schedule:
         parent = parents[step]
@@ -105,7 +105,7 @@ def _stack(parents: Ints, widths: Ints, masks: Ints) -> tuple[Ints, Ints, Ints]:
             consumed[parent] += 1 << widths[step]
         latest_child[parent] = step
         top[1 - side[step]] -= consumed[step]
-        peak = max(peak, top[0])
+        peaks[side[step]] = max(peaks[side[step]], top[side[step]])
     for step in range(n):
-        offsets[step] += side[step] * peak
+        offsets[step] += side[step] * peaks[0]
     return schedule, offsets, adds

@@ -10,12 +10,12 @@ from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
 from convexising.core.progress import time_limit
 from convexising.graphs import orders
-from convexising.methods.elimination.scope_search import STEP_OVERHEAD, Pruning, search_scopes
+from convexising.methods.elimination.scope_search import Pruning, search_scopes
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
 
 _PILOT_WIDTH = 8
-_SECONDS_PER_ENTRY = 7e-9  # until a search has measured it
+_SECONDS_PER_SLOT, _SECONDS_PER_EDGE = 1.3e-6, 4e-7  # in a pilot search
 _PASSES = 3.1  # the search, and the check of each side
 _MOST_GROWTH = 16.0
 _LEAST_GROWTH = 1.5
@@ -39,12 +39,16 @@ class PrunedProver(Prover):
         self._offered: Pruning | None = None
         self._widest = min(int(math.log2(max(memory / _BYTES_PER_ENTRY / 2, 1))), orders.WIDEST)
         self._widest = min(self._widest, int(memory / 2 / _BYTES_PER_SLOT / max(model.n, 1)))
-        self._can_grow = self._widest > 0
+        self._pilot_width, self._can_grow = 0, True
 
     def improve(self, seconds: float) -> Claim | None:
         deadline = time.monotonic() + seconds
-        pilot = _SECONDS_PER_ENTRY * (STEP_OVERHEAD * self.model.n + 100 * self.model.m)
-        if self._widest < 1 or seconds <= (_PASSES + 0.5) * pilot:
+        if self._best is None:
+            # A huge model may have time only for a narrower pilot.
+            spare = seconds / _PASSES - _SECONDS_PER_EDGE * self.model.m
+            affordable = spare / _SECONDS_PER_SLOT / max(self.model.n, 1) - 1
+            self._pilot_width = int(min(affordable, _PILOT_WIDTH, self._widest))
+        if self._pilot_width < 1:
             return None
         with time_limit(seconds / 2):
             self._try_orders(0.1 * seconds)
@@ -62,7 +66,7 @@ class PrunedProver(Prover):
 
     def _try_orders(self, seconds: float) -> None:
         """Compare orders by a pilot search each, until one has been grown."""
-        deadline, width = time.monotonic() + seconds, min(_PILOT_WIDTH, self._widest)
+        deadline, width = time.monotonic() + seconds, self._pilot_width
         if self._best is None:
             first = orders.sweep(orders.Graph.of_model(self.model))
             self._consider(search_scopes(self.model, first, width, self.memory / 4))
