@@ -181,3 +181,10 @@ def test_sizes_are_counted_and_levels_are_picked_by_time():
     assert [each.level for each in levels_that_fit(model, 10)] == [2, 3, 4]
     assert levels_that_fit(model, 1e-6) == []
     assert [each.width for each in levels_that_fit(ring(2000, 1.0), 10)] == [1, 3]
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_constraint_on_the_entropy(solver):
+    program = SheraliAdams(3).formulate(random_model(4, 4, density=1))
+    tables = program.solve(solver, [program.entropy >= 2.7]).pseudo_distribution
+    assert tables.augmented_pseudo_entropy(2) == pytest.approx(2.7, abs=1e-4)

@@ -31,7 +31,7 @@ def conditional_means(family: Family, moments: Floats, sets: Ints) -> tuple[Floa
 
 
 def mean_square_covariances(family: Family, moments: Floats, size: int) -> Floats:
-    """For each S of at most `size` spins, the mean of Cov(s_i, s_j | s_S)² over its states and pairs i ≠ j."""
+    """For each S of at most `size` spins, the mean of Cov(s_i, s_j | s_S)² over states and pairs i ≠ j."""
     totals = np.zeros(family.first[min(size, family.n) + 1])
     for sets in family.sets[2 : size + 3]:
         tables = np.maximum(family.tables(moments, sets), 0).reshape(-1, *(2,) * sets.shape[1])

@@ -180,7 +180,7 @@ class PseudoDistribution:
             errors = np.abs(walsh.to_coefficients(tables) * tables.shape[1] - self.moments[subsets])
             if errors.max() > tolerance:
                 row, column = np.unravel_index(errors.argmax(), errors.shape)
-                overlap = self.names(self.family.spins(subsets[row, column]))
+                overlap = self.names(self.family.spins(int(subsets[row, column])))
                 raise InputError(f"the table of {self.names(sets[row])} disagrees with another on {overlap}")
 
     def is_consistent(self, tolerance: float = CONSISTENCY_TOLERANCE) -> bool:
@@ -229,7 +229,7 @@ class PseudoDistribution:
         size = min(conditioning, max(self.family.n - 1, 0))
         values = entropy_bounds.augmented(self.family, size).choices(self._entropies)
         best = entropy_bounds.conditioning_sets(self.family, size)[values.argmin()]
-        return PinnedSet(float(values.min()), self.names(self.family.spins(best)))
+        return PinnedSet(float(values.min()), self.names(self.family.spins(int(best))))
 
     def pinning_set(self, size: int) -> PinnedSet:
         """The set S of at most `size` spins with the least mean of Cov(s_i, s_j | s_S)² over pairs i ≠ j."""

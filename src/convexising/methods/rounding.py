@@ -123,7 +123,7 @@ def _candidates(
             blocks.pop()
     require_memory(_memory(blocks, free.n), "this rounding", "condition on fewer spins")
 
-    mixtures = []
+    mixtures: list[_Mixture] = []
     for sets in blocks:
         weights, means = pinning.conditional_means(family, tables.moments, sets)
         means = means[..., positions]

@@ -93,7 +93,7 @@ class SheraliAdams(Relaxation):
 
     def without_fixed(self, model: IsingModel) -> Self:
         """The same relaxation, for `model.without_fixed()`."""
-        fixed = {model.labels[spin] for spin in np.flatnonzero(model.fixed)}
+        fixed = {model.labels[spin] for spin in np.flatnonzero(model.fixed).tolist()}
         family = self.family and [[label for label in spins if label not in fixed] for spins in self.family]
         order = self.order and [label for label in self.order if label not in fixed]
         return replace(self, family=family, order=order)
@@ -135,7 +135,9 @@ class SheraliAdams(Relaxation):
         return None if self.conditioning is None else min(self.conditioning, max(model.n - 1, 0))
 
     def _family(self, model: IsingModel) -> tuple[Family, Ints | None]:
-        order = None if self.order is None else np.array(list(map(model.index, self.order)), dtype=np.int64)
+        order: Ints | None = (
+            None if self.order is None else np.array(list(map(model.index, self.order)), dtype=np.int64)
+        )
         if order is not None and len(order) != model.n:
             raise InputError(f"the order names {len(order)} spins, but the model has {model.n}")
         if self.width is None:

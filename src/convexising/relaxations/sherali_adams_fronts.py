@@ -123,7 +123,7 @@ def _union(*parts: Ints) -> Ints:
 
 
 def _adopt(front: Front, child: Front) -> None:
-    """Merge the child into the front, or else into its last sibling, if the zeros that this adds cost little."""
+    """Merge the child into the front, or else into its last sibling, if the added zeros cost little."""
     if _merged(front, child, front.boundary):
         return
     sibling = front.children[-1] if front.children else None

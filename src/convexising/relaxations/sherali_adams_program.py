@@ -178,19 +178,27 @@ class SheraliAdamsProgram(Program):
 
     def _constrained_gap(self, moments: Floats, lower: float, dual: DualPoint) -> float:
         """The duality gap with the user's constraints in the Lagrangian."""
-        objective = self._objective
-        bracket = objective.bracket(dual)
-        gap = bracket @ moments - np.minimum.reduceat(dual.multipliers, objective.hierarchy.starts[:-1]).sum()
-        gap -= lower
-        constraints = self.user_constraints.values()
+        objective, constraints = self._objective, self.user_constraints.values()
         if not all(map(self._is_linear_in_moments, constraints)):
-            # The forces of other cones cannot be recomputed, so only the solver knows that they balance.
-            return float(gap if self.problem.status == cp.OPTIMAL else np.inf)
-        penalty = sum(cp.sum(cp.multiply(each.dual_value, each.expr)) for each in constraints)
+            return self._complementarity(lower)
+        bracket = objective.bracket(dual)
+        least = np.minimum.reduceat(dual.multipliers, objective.hierarchy.starts[:-1])
+        gap = bracket @ moments - least.sum() - lower
+        penalty = cp.sum([cp.sum(cp.multiply(each.dual_value, each.expr)) for each in constraints])
         slopes = penalty.grad.get(self._unknowns, np.zeros(self._unknowns.size))
         forces = np.ravel(slopes.toarray() if sp.issparse(slopes) else slopes)[: len(bracket) - 1]
         rest = bracket[1:] - forces
         return float(gap - penalty.value + np.abs(rest).sum() - rest @ moments[1:])
+
+    def _complementarity(self, lower: float) -> float:
+        """The gap if the duals balance, which for other cones only the solver can tell."""
+        # An interior-point solver's residuals fall with its slackness, but those of SCS need not.
+        is_interior = self.problem.solver_stats.solver_name != cp.SCS
+        if self.problem.status != cp.OPTIMAL and not (
+            is_interior and self.problem.status == cp.OPTIMAL_INACCURATE
+        ):
+            return np.inf
+        return self._slackness() + abs(self.problem.value - self.model.constant - lower)
 
     def _is_linear_in_moments(self, constraint: cp.Constraint) -> bool:
         return (

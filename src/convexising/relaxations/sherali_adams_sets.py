@@ -30,7 +30,8 @@ def cardinality_order(family: Family) -> Ints:
     for first, second in family.sets[2].tolist() if family.largest >= 2 else ():
         neighbours[first].append(second)
         neighbours[second].append(first)
-    earlier, order = [0] * family.n, {}
+    earlier = [0] * family.n
+    order: dict[int, None] = {}
     waiting = [(0, spin) for spin in range(family.n)]
     while waiting:
         _, spin = heapq.heappop(waiting)

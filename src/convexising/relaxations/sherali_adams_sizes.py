@@ -76,7 +76,11 @@ def advice_on_level(
 
 def advice_on_width(n: int, width: int) -> str:
     fitting = int(default_memory() / (BYTES_FOR_AN_ENTRY * max(n, 1))).bit_length() - 4
-    return f"the tables of width {min(fitting, width - 1)} would fit" if fitting > 0 else "use TreeReweighted"
+    return (
+        f"about width {min(fitting, width - 1)} would fit if the graph is narrow"
+        if fitting > 0
+        else "use TreeReweighted"
+    )
 
 
 def least_seconds_for_width(n: int, width: int) -> float:

@@ -19,8 +19,8 @@ _SHIFT = 2e-15
 def cholesky(assemble: Callable[[], Floats]) -> Floats:
     """The lower factor of a matrix that only rounding can keep from being positive definite.
 
-    If it must, the diagonal grows by the least share that lets the factorisation through. The result is only a
-    preconditioner, so that costs refinement steps and no accuracy. Each try needs the matrix afresh.
+    If it must, the diagonal grows by the least share that lets the factorisation through. The result is
+    only a preconditioner, so that costs refinement steps and no accuracy. Each try assembles afresh.
     """
     shift = 0.0
     while True:

@@ -54,6 +54,10 @@ class _Trial(NamedTuple):
         return _Trial(*(mine + factor * theirs for mine, theirs in zip(self, other, strict=True)))
 
 
+def _projection(vector: Floats, onto: Floats) -> float:
+    return float(vector @ onto / (onto @ onto))
+
+
 class Linearisation:
     """The conditions at one point, factored once for several directions."""
 
@@ -110,10 +114,10 @@ class Linearisation:
         while len(basis) < _MOST_REFINEMENTS and np.abs(residual := right - total.left).sum() > accuracy:
             trial = self._trial(residual)
             for earlier in basis:
-                trial = trial.plus(earlier, -(trial.left @ earlier.left) / (earlier.left @ earlier.left))
+                trial = trial.plus(earlier, -_projection(trial.left, earlier.left))
             if not trial.left @ trial.left > 0:
                 break
-            total = total.plus(trial, (residual @ trial.left) / (trial.left @ trial.left))
+            total = total.plus(trial, _projection(residual, trial.left))
             basis.append(trial)
         return total
 

@@ -132,7 +132,8 @@ class FrontalSystem:
         choices = _grouped(front_of_spin[hierarchy.entropy.groups], count)
         self.nodes = [
             _Node(
-                *starts[k : k + 2],
+                starts[k],
+                starts[k + 1],
                 np.sort(self.turns[each.boundary]),
                 tables[k],
                 choices[k],
@@ -163,7 +164,8 @@ class FrontalSystem:
     def _factor_fronts(self, spectra: Floats, squares: sp.csr_array) -> list[tuple[Floats, Floats]]:
         place, no_private = np.full(len(self.turns), -1), np.zeros(len(self.hierarchy.lengths), dtype=bool)
         rows = squares.indptr.astype(np.int64), self.turns[squares.indices], squares.data
-        factors, updates = [], []
+        factors = []
+        updates: list[tuple[Ints, Floats]] = []
         for node in self.nodes:
             own, size = node.stop - node.start, node.stop - node.start + len(node.boundary)
             place[node.start : node.stop], place[node.boundary] = np.arange(own), np.arange(own, size)
