@@ -3,6 +3,7 @@ import json
 import pickle
 import subprocess
 import sys
+import tracemalloc
 import zlib
 from dataclasses import replace
 from decimal import Decimal
@@ -17,6 +18,7 @@ from convexising.proofs import codec
 from convexising.proofs.checking import check_claim
 from convexising.proofs.claims.bethe_tables import BetheTables
 from convexising.proofs.claims.optimum_box import OptimumBox
+from convexising.proofs.claims.split import Split
 from tests.precise_reference import holds, optimum
 from tests.reference import brute_force, random_model
 
@@ -121,6 +123,16 @@ def test_spins_are_matched_by_label(certificate):
     assert certificate.check(MODEL.restricted(np.array([2, 0, 3, 1]))) == certificate.bounds
 
 
+def test_an_optimum_that_depends_on_the_order_is_not_passed_off_as_a_reordered_model_s():
+    model = draw.complete(5, draw.normal(1.0), draw.normal(1.0), seed=1)
+    reordered = model.restricted(np.array([3, 1, 4, 0, 2]))
+    proof, own = ci.certify(model, ci.SumOfSquares()), ci.certify(reordered, ci.SumOfSquares()).bounds
+    carried = proof.check(reordered)
+    assert carried.optimum.upper < own.optimum.lower
+    assert carried.relaxation != own.relaxation and "another order" in str(carried)
+    assert carried.log_z == proof.bounds.log_z and proof.check(model) == proof.bounds
+
+
 @pytest.mark.parametrize(
     ("model", "words"),
     [
@@ -206,3 +218,31 @@ def test_a_costly_check_is_refused_before_it_starts(certificate):
         print(endless.bounds)
     with pytest.raises(ci.TooLargeError, match="the limit is"):
         certificate.check(memory=100)
+
+
+def test_counting_the_work_stops_at_the_time_limit():
+    # 2⁴⁸ parts, each with a model to build.
+    claim = Split(np.arange(16), ((),) * 2**16)
+    for _ in range(2):
+        claim = Split(np.arange(16), ((claim,),) * 2**16)
+    with pytest.raises(ci.TooLargeError, match="too long even to count"):
+        ci.Certificate(draw.ring(50, 0.5), [claim]).check(seconds=0.1)
+
+
+@pytest.mark.parametrize(
+    ("n", "claim"),
+    [
+        (300, OptimumBox("mean-field", np.ones(300, int), np.zeros(300), np.ones(300), 64)),
+        (5000, Split(np.array([0]), ((Split(np.array([0]), ((), ())),), ()))),
+    ],
+    ids=["means", "nested models"],
+)
+def test_memory_does_not_grow_with_the_number_of_claims(n, claim):
+    model, peaks = draw.ring(n, 0.3, 0.1), []
+    for count in (4, 4, 24):
+        many = ci.Certificate(*codec.decode(codec.encode(model, [claim] * count)))
+        tracemalloc.start()
+        many.check()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]

@@ -139,29 +139,31 @@ def intersect(results: Iterable[Bounds]) -> Bounds:
 
     `optimum` and `means` are those of the first relaxation named; any other adds only to `log_z`.
     """
-    parts = list(results) or [Bounds()]
-    lowest = max(parts, key=lambda part: part.log_z.lower)
-    highest = min(parts, key=lambda part: part.log_z.upper)
-    relaxation = next((part.relaxation for part in parts if part.relaxation), None)
-    alike = [part for part in parts if relaxation and part.relaxation == relaxation]
-    optimum = Interval()
-    for part in alike:
-        optimum &= part.optimum
+    lowest = highest = Bounds()
+    relaxation, optimum, notes = None, Interval(), dict[str, None]()
+    means, marginals = dict[Hashable, Interval](), dict[Hashable, Interval]()
+    # One at a time, since each may hold an interval for every spin.
+    for part in results:
+        lowest = part if part.log_z.lower > lowest.log_z.lower else lowest
+        highest = part if part.log_z.upper < highest.log_z.upper else highest
+        relaxation = relaxation or part.relaxation
+        if relaxation and part.relaxation == relaxation:
+            optimum &= part.optimum
+            _narrow(means, part.means)
+        _narrow(marginals, part.marginals)
+        notes |= dict.fromkeys(part.notes)
     return Bounds(
         log_z=lowest.log_z & highest.log_z,
         optimum=optimum,
         relaxation=relaxation,
-        means=_intersect_by_label(part.means for part in alike),
-        marginals=_intersect_by_label(part.marginals for part in parts),
-        lower_method=lowest.lower_method if lowest.log_z.lower.is_finite() else None,
-        upper_method=highest.upper_method if highest.log_z.upper.is_finite() else None,
-        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        means=means,
+        marginals=marginals,
+        lower_method=lowest.lower_method,
+        upper_method=highest.upper_method,
+        notes=tuple(notes),
     )
 
 
-def _intersect_by_label(mappings: Iterable[Mapping[Hashable, Interval]]) -> dict[Hashable, Interval]:
-    merged: dict[Hashable, Interval] = {}
-    for mapping in mappings:
-        for label, interval in mapping.items():
-            merged[label] = merged[label] & interval if label in merged else interval
-    return merged
+def _narrow(known: dict[Hashable, Interval], more: Mapping[Hashable, Interval]) -> None:
+    for label, interval in more.items():
+        known[label] = known[label] & interval if label in known else interval

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from convexising.core.errors import CertificateError, InputError, TooLargeError, require_positive
+from convexising.core.errors import CertificateError, InputError, require_positive
 from convexising.core.files import FilePath, atomic_write
 from convexising.core.model import IsingModel
-from convexising.core.resources import require_memory
 from convexising.proofs import codec, nearby
 from convexising.proofs.bounds import Bounds, Interval
-from convexising.proofs.checking import afresh, check_claims, cost_of
+from convexising.proofs.checking import check_within
 from convexising.proofs.claim import Claim
 
 LONGEST_CHECK = 600.0
@@ -44,8 +43,8 @@ class Certificate:
 
     @cached_property
     def bounds(self) -> Bounds:
-        """What the checker proves for `model`. It runs at most once for each claim."""
-        return self._prove(LONGEST_CHECK, None)
+        """What the checker proves for `model`, reusing the checks that were made while searching."""
+        return self._prove(LONGEST_CHECK, None, reuse=True)
 
     def check(
         self, model: IsingModel | None = None, *, seconds: float = LONGEST_CHECK, memory: float | None = None
@@ -62,24 +61,17 @@ class Certificate:
         if memory is not None:
             require_positive("the memory limit", memory)
         if model is None:
-            with afresh():
-                return self._prove(seconds, memory)
+            return self._prove(seconds, memory, reuse=False)
         if not isinstance(model, IsingModel):
             raise InputError(f"a certificate is checked against an IsingModel, not a {type(model).__name__}")
         given = nearby.aligned(self.model, model)
         moved = nearby.distance(self.model, given)
-        return nearby.carried_over(self.check(seconds=seconds, memory=memory), self.model, given, moved)
+        bounds = nearby.carried_over(self._prove(seconds, memory, reuse=False), self.model, given, moved)
+        return bounds if given is model else nearby.in_another_order(bounds)
 
-    def _prove(self, seconds: float, memory: float | None) -> Bounds:
-        free = self.model.without_fixed()
-        cost = cost_of(self.claims, free)
-        if cost.seconds > seconds:
-            raise TooLargeError(
-                f"checking this certificate would take about {cost.seconds:.3g} s, and the limit is "
-                f"{seconds:.3g} s; allow more seconds if you mean to wait"
-            )
-        require_memory(cost.memory, "checking this certificate", "allow more memory if there is any", memory)
-        return _with_fixed_spins(check_claims(self.claims, free), self.model)
+    def _prove(self, seconds: float, memory: float | None, reuse: bool) -> Bounds:
+        bounds = check_within(self.claims, self.model.without_fixed(), seconds, memory, reuse)
+        return _with_fixed_spins(bounds, self.model)
 
     def save(self, path: FilePath) -> None:
         text = codec.encode(self.model, self.claims)

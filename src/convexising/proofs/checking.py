@@ -1,34 +1,78 @@
 """Running claims' checks, and remembering what they proved so that no one pays twice."""
 
+import math
+import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
-from convexising.core.errors import CertificateError, ConvexisingError
+from convexising.core.errors import CertificateError, ConvexisingError, TooLargeError
 from convexising.core.model import IsingModel
+from convexising.core.resources import require_memory
 from convexising.proofs.bounds import Bounds, intersect
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.witness import require
 
+# Counting may always take this many seconds, so that a refusal can usually say how many are needed.
+_SHORTEST_COUNT = 1.0
+
+
+class _Policy(NamedTuple):
+    """What holds for every claim in a check, however deeply it is nested."""
+
+    reuses: bool = True
+    remembers: bool = True
+    # In this thread's processor time.
+    count_until: float = math.inf
+
+
+class _CountTooLongError(Exception):
+    """Not a `ConvexisingError`, which would be reported as the failure of a claim."""
+
+
 # By the id of a living claim, the model that it was last checked against and the result.
 _proved: dict[int, tuple[IsingModel, Bounds]] = {}
-_afresh = ContextVar("afresh", default=False)
+_policy = ContextVar("policy", default=_Policy())  # noqa: B039
 
 
-@contextmanager
-def afresh() -> Iterator[None]:
-    """Inside, no earlier result is reused."""
-    token = _afresh.set(True)
+def check_within(
+    claims: Sequence[Claim], model: IsingModel, seconds: float, memory: float | None, reuse: bool
+) -> Bounds:
+    """`check_claims` for claims from anywhere, refused if it would take more than these limits."""
+    # Results are not kept, because many claims that each fit in memory would then not fit together.
+    token = _policy.set(_Policy(reuse, False, time.thread_time() + max(seconds, _SHORTEST_COUNT)))
     try:
-        yield
+        cost = cost_of(claims, model)
+        if cost.seconds > seconds:
+            raise _too_slow(f"about {cost.seconds:.3g} s", seconds)
+        require_memory(cost.memory, "checking this certificate", "allow more memory if there is any", memory)
+        _policy.set(_Policy(reuse, False))
+        return check_claims(claims, model)
+    except _CountTooLongError:
+        # Counting builds the models that nested claims speak of, and the check would build them again.
+        raise _too_slow("too long even to count", seconds) from None
     finally:
-        _afresh.reset(token)
+        _policy.reset(token)
+
+
+def _too_slow(duration: str, seconds: float) -> TooLargeError:
+    return TooLargeError(
+        f"checking this certificate would take {duration}, and the limit is {seconds:.3g} s; "
+        "allow more seconds if you mean to wait"
+    )
 
 
 def _remembered(claim: Claim, model: IsingModel) -> Bounds | None:
-    earlier = None if _afresh.get() else _proved.get(id(claim))
+    earlier = _proved.get(id(claim)) if _policy.get().reuses else None
     return earlier[1] if earlier and (earlier[0] is model or earlier[0] == model) else None
+
+
+def _remember(claim: Claim, model: IsingModel, bounds: Bounds) -> None:
+    if id(claim) not in _proved:
+        weakref.finalize(claim, _proved.pop, id(claim), None)
+    _proved[id(claim)] = model, bounds
 
 
 @contextmanager
@@ -47,9 +91,8 @@ def check_claim(claim: Claim, model: IsingModel) -> Bounds:
     if bounds is None:
         with _naming(claim):
             bounds = claim.check(model)
-        if id(claim) not in _proved:
-            weakref.finalize(claim, _proved.pop, id(claim), None)
-        _proved[id(claim)] = model, bounds
+        if _policy.get().remembers:
+            _remember(claim, model, bounds)
     return bounds
 
 
@@ -61,10 +104,17 @@ def check_claims(claims: Iterable[Claim], model: IsingModel) -> Bounds:
 def cost_of(claims: Iterable[Claim], model: IsingModel) -> Cost:
     """What `check_claims` would take now."""
     seconds = memory = 0.0
+    _require_time_to_count()
     for claim in claims:
         if _remembered(claim, model) is None:
             with _naming(claim):
                 cost = claim.cost(model)
                 require(cost.seconds >= 0 and cost.memory >= 0, "its cost cannot be counted")
                 seconds, memory = seconds + cost.seconds, max(memory, float(cost.memory))
+            _require_time_to_count()
     return Cost(seconds, memory)
+
+
+def _require_time_to_count() -> None:
+    if time.thread_time() > _policy.get().count_until:
+        raise _CountTooLongError

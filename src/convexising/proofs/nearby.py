@@ -83,6 +83,16 @@ def carried_over(bounds: Bounds, stored: IsingModel, given: IsingModel, moved: D
     )
 
 
+def in_another_order(bounds: Bounds) -> Bounds:
+    """What bounds prove about the same model with its spins reordered, which can change a relaxation."""
+    if bounds.relaxation in (None, "mean-field", "bethe"):
+        return bounds
+    note = "The model lists its spins in another order; this relaxation's optimum may differ in that one."
+    return replace(
+        bounds, relaxation=f"{bounds.relaxation} (certificate's spin order)", notes=(*bounds.notes, note)
+    )
+
+
 def _same_interactions(stored: IsingModel, given: IsingModel) -> bool:
     ours, theirs = ([block.spins for block in model.blocks[1:]] for model in (stored, given))
     return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
