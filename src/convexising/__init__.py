@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convexising import plots, theory
+    import convexising.plots as plots
+    import convexising.theory as theory
     from convexising.certifying.entry import certify
     from convexising.comparing.sweep import compare
     from convexising.core.errors import (

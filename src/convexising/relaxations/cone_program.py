@@ -90,8 +90,8 @@ class ConeProgram(Program):
         while residual > TOLERANCE**2 and sweeps < _POLISH_SWEEPS:
             x, last, sweeps = self._map(x), x, sweeps + 1
             residual = np.abs(x - last).max(initial=0)
-        gain = mean_field_value(self.free_model, self._map.signs * x)
-        gain -= mean_field_value(self.free_model, self._map.signs * rough)
+        gain = mean_field_value(self.free_model, x * self._map.signs)
+        gain -= mean_field_value(self.free_model, rough * self._map.signs)
         return x, (residual if gain <= _LARGEST_POLISH * len(x) else gain), sweeps
 
 

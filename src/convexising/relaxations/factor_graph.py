@@ -55,7 +55,7 @@ class FactorGraph:
         self.couplings = model.couplings[self.is_pair_factor] if scopes else model.couplings
         self.slot_spins = np.concatenate([*self.pairs.T, *(each.ravel() for each in scopes)])
 
-    def split(self, values: Floats) -> tuple[Floats, list[Floats]]:
+    def split(self, values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Values on slots, as two rows for the pairs and as one array shaped like each block's scopes."""
         sizes = [self.pairs.size, *(block.scopes.size for block in self.tables)]
         pairs, *rest = np.split(values, np.cumsum(sizes)[:-1])

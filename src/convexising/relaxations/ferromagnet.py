@@ -85,7 +85,7 @@ class MeanFieldMap(FerromagnetMap):
         return 4 * decay / (1 + decay) ** 2
 
     def estimate(self, z: Floats, **status: Any) -> Estimate:
-        return mean_field_estimate(self.model, self.signs * np.clip(z, -1, 1), **status)
+        return mean_field_estimate(self.model, np.clip(z, -1, 1) * self.signs, **status)
 
 
 class BetheMap(FerromagnetMap):

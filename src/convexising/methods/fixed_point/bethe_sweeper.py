@@ -166,7 +166,7 @@ def _sweep_ratios(
 
 @kernel
 def _table_message(
-    cavity: Floats, place: int, factor: int, tables: tuple[Ints, Ints, Floats], logits: Floats
+    cavity: Floats, place: np.int64, factor: int, tables: tuple[Ints, Ints, Floats], logits: Floats
 ) -> float:
     layout, place_of, entries = tables
     first_slot, arity, first_entry = layout[factor, 0], layout[factor, 1], layout[factor, 2]

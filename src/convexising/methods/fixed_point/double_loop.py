@@ -119,7 +119,7 @@ def _linearise(graph: FactorGraph, cavity: Floats) -> tuple[sp.csr_array, sp.csr
     rows = np.concatenate([each.repeat(each.shape[1]) for each in slots])
     columns = np.concatenate([np.tile(each, each.shape[1]).ravel() for each in slots])
 
-    def assemble(parts: list[Floats]) -> sp.csr_array:
+    def assemble(parts: list[np.ndarray]) -> sp.csr_array:
         return sp.csr_array((np.concatenate([each.ravel() for each in parts]), (rows, columns)))
 
     return assemble(blocks), assemble([np.linalg.inv(each + np.eye(each.shape[1])) for each in blocks])

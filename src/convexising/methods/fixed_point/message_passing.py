@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexising.core.arrays import Floats, Ints, sum_by
+from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
@@ -85,7 +85,7 @@ class Iteration(ABC):
         """Whether a ferromagnet's fixed point is its positive one, which is the global maximiser."""
         z, (count, component) = self.signs * limit, components(self.model)
         coupled = np.unique(component[self.model.edges[:, 0]])
-        positive = sum_by(component[self.spins], 1.0 * (z > _CLEARLY_POSITIVE), count) > 0
+        positive = np.bincount(component[self.spins[z > _CLEARLY_POSITIVE]], minlength=count) > 0
         return bool(z.min(initial=0) > -_CLEARLY_POSITIVE / 100 and positive[coupled].all())
 
     def run(
