@@ -13,6 +13,7 @@ import convexising as ci
 from convexising.graphs import generators as draw
 from convexising.graphs.flips import ferromagnetic_signs
 from convexising.methods.bethe_lower import BetheLowerProver
+from convexising.methods.precise_newton.thin import Factors
 from convexising.proofs.checking import check_claim
 from tests.precise_reference import holds, mp, optimum, regular_optimum, ten_to
 from tests.reference import brute_force, ferromagnets, seeds
@@ -98,6 +99,22 @@ def test_two_critical_clusters_with_a_faint_link():
     rings = side_by_side(draw.ring(3, 0.5), draw.ring(3, 0.5))
     model = ci.IsingModel.from_edges(6, [*rings.edges, (0, 3)], [*rings.couplings, 1e-20])
     assert_encloses(model, ci.MeanField(), *optimum(model, ci.MeanField()), digits=60)
+
+
+@pytest.mark.parametrize(
+    ("relaxation", "cluster"),
+    [(ci.MeanField(), draw.lattice((2,), 1.0)), (ci.Bethe(), draw.ring(3, 30.0))],
+    ids=["critical pairs", "cold triangles"],
+)
+def test_a_chain_of_singular_clusters_needs_no_pin_for_each(relaxation, cluster, monkeypatch):
+    uses, solve = [], Factors.solve
+    monkeypatch.setattr(Factors, "solve", lambda *arguments: uses.append(1) or solve(*arguments))
+    apart = side_by_side(*[cluster] * 5)
+    links = [(first - 1, first) for first in range(cluster.n, apart.n, cluster.n)]
+    model = ci.IsingModel.from_edges(apart.n, [*apart.edges, *links], [*apart.couplings, *[1e-20] * 4])
+    bounds = ci.certify(model, relaxation, digits=40).bounds
+    assert max(each.width for each in (bounds.optimum, *bounds.means.values())) <= ten_to(-40)
+    assert uses and bounds.means[0].lower > 0
 
 
 def test_a_thousand_digits_of_log_z_on_a_tree():

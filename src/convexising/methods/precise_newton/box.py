@@ -19,6 +19,7 @@ from convexising.graphs.structure import components
 from convexising.methods.fixed_point.newton import greatest_fixed_point
 from convexising.methods.long_numbers import curve_derivatives, holds_below, largest, midpoints, spare_bits
 from convexising.methods.precise_newton.linear import DoubleSolver, Linearisation, SingularError, require_time
+from convexising.methods.precise_newton.thin import Factors, Thin
 from convexising.proofs.ball_maps import BALL_MAPS
 from convexising.proofs.balls import Balls, balls, precision
 from convexising.proofs.claims.optimum_box import MOST_BITS
@@ -26,6 +27,8 @@ from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, ferrom
 from convexising.relaxations.relaxation import Relaxation
 
 _MOST_PINS = 300
+# On a thin graph, more pins than this cost more than elimination does.
+_MOST_THIN_PINS = 3
 # Doubles place a critical fixed point to well within this.
 _NEAR_ZERO = 1e-3
 
@@ -104,6 +107,7 @@ class _Refinement:
     ) -> None:
         self._model, self._name, self._solver, self._width = model, name, solver, width
         self._pins, self._most_pins = list[int](), most_pins
+        self._thin = Thin.of(model, name == "bethe") if most_pins else None
         # The gains are below 2^resolution.
         self._resolution = 36
         with precision(64):
@@ -160,15 +164,23 @@ class _Refinement:
             with precision(self._bits):
                 self._map = BALL_MAPS[self._name](self._model, np.ones(self._model.n, dtype=np.int8))
                 (slopes,) = curve_derivatives(self._map, z, 1)
-                accuracy = arb(2) ** (-self._resolution - 30)
-                self._linear = Linearisation(
-                    self._map, self._solver, midpoints(slopes), self._pins, self._most_pins, accuracy
-                )
+                self._linear = self._factorise(midpoints(slopes))
                 self._gains = self._linear.solve(balls(np.ones(len(z))))
                 if (abs(self._gains) < arb(2) ** self._resolution).all():
                     return bool((self._gains > arb(0)).all())
             self._resolution += self._resolution // 2
         raise ConvergenceError(f"the couplings are too strong for a proof with {MOST_BITS} bits")
+
+    def _factorise(self, slopes: Balls) -> Factors | Linearisation:
+        if self._thin is None or len(self._pins) <= _MOST_THIN_PINS:
+            most_pins = min(self._most_pins, _MOST_THIN_PINS + 1) if self._thin else self._most_pins
+            accuracy = arb(2) ** (-self._resolution - 30)
+            try:
+                return Linearisation(self._map, self._solver, slopes, self._pins, most_pins, accuracy)
+            except SingularError:
+                if self._thin is None or not most_pins:
+                    raise
+        return Factors(self._thin, slopes)
 
     def _box_around(self, z: Balls, last_step: arb, gain: arb) -> Box | None:
         # A small z needs no lower end but 0. Otherwise the map's curvature over the box must not use up ε.
