@@ -70,5 +70,10 @@ def test_a_side_with_only_the_trivial_bound_comes_before_small_gains_on_the_othe
     assert run.width < 3
 
 
+def test_a_poor_first_result_does_not_bury_the_winner():
+    late = (UPPER, lambda t: None if t < 0.2 else 120.0 if t < 0.5 else 4 * t**-0.1)
+    assert Simulation(steady=(BOTH, lambda t: 6 * t**-0.05), late=late).run(30).bounds.log_z.upper < 3.5
+
+
 def test_a_prover_that_needs_a_long_slice_is_offered_one():
     assert Simulation(slow=(BOTH, lambda t: 1.0 if t > 25 else None)).run(30).width == 2

@@ -1,18 +1,24 @@
 """The searches behind the lower bounds: true on any model, and far better than mean field."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
 import convexising as ci
+from convexising.core.progress import time_limit
 from convexising.graphs.generators import normal, uniform
+from convexising.methods.elimination.scope_search import search_scopes
 from convexising.methods.lower_bounds.block_ascent import BlockAscent
 from convexising.methods.lower_bounds.blocks import BlocksProver
 from convexising.methods.lower_bounds.mean_field import MeanFieldProver
 from convexising.methods.lower_bounds.mixture import MixtureProver
 from convexising.methods.lower_bounds.partition import Effort, make_plan
 from convexising.proofs.checking import check_claim
-from tests.reference import brute_force, models, seeds
+from convexising.proofs.claims.split import Split
+from convexising.proofs.submodels import clampings
+from tests.reference import brute_force, models, random_model, seeds
 
 # Time is ample, so that memory alone limits the searches and the results do not depend on the machine.
 AMPLE = 1e4
@@ -70,3 +76,23 @@ def test_a_prover_declines_what_it_cannot_fit(prover):
     model = ci.generators.lattice((10, 10), 0.4)
     assert prover(model, 1e9).improve(1e-6) is None
     assert prover(model, 1e3).improve(AMPLE) is None
+
+
+def narrow_claims(model, seed):
+    """Blocks, a few products and pruning, all held far below the model's width."""
+    blocks = ascend_blocks(model, np.arange(model.n) % 3, seed % 40, seed)[1]
+    mixture = MixtureProver(model, 1e9, seed)
+    with time_limit(1e-9):
+        product = mixture.improve(AMPLE) or MeanFieldProver(model, 1e9, seed).improve(AMPLE)
+    return blocks, product, search_scopes(model, np.arange(model.n), seed % 3, 1e6).claim
+
+
+@pytest.mark.parametrize("first", range(0, int(os.environ.get("CONVEXISING_RANDOM_MODELS", 100)), 100))
+def test_splits_of_narrow_claims_hold_the_truth(first):
+    for seed in range(first, first + 100):
+        scale = (1e-7, 0.3, 1.0, 5.0, 800.0, 1e9, 1e80)[seed % 7]
+        model = random_model(seed, 3 + seed % 8, scale, (0.3, 0.7, 1.0)[seed % 3], 2 + seed // 3 % 3)
+        spins, truth = np.array([seed % model.n]), brute_force(model).log_z
+        claim = Split(spins, tuple(narrow_claims(part, seed) for part, _ in clampings(model, spins)))
+        log_z, slack = check_claim(claim, model).log_z, 4e-15 * abs(truth)
+        assert log_z.lower <= truth + slack and truth - slack <= log_z.upper

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from convexising.certifying.goal import Goal
+from convexising.core.model import IsingModel
 from convexising.methods.bethe_lower import BetheLowerProver
 from convexising.methods.elimination.exact_prover import ExactProver
 from convexising.methods.elimination.mini_bucket_prover import MiniBucketProver
@@ -17,7 +18,7 @@ from convexising.methods.sum_of_squares.prover import SumOfSquaresProver
 from convexising.proofs.bounds import Interval
 
 GROWTH = 3.0  # from one of a prover's slices to the next
-_FIRST_RATE = 0.25
+_FIRST_RATE = 1.0  # hopeful, because a first result may come from a search that was cut short
 
 
 class Arm:
@@ -78,17 +79,16 @@ class Arm:
         return seconds, distance, sum(rates) / len(rates) if rates else _FIRST_RATE
 
 
-def arms_for(goal: Goal, memory: float, exact_memory: float, seed: int) -> list[Arm]:
-    """Every prover, in the order of their first turns."""
-    model = goal.model
-    builders: list[Callable[[], Prover]] = [
-        partial(ExactProver, model, exact_memory),
-        partial(MeanFieldProver, model, memory, seed),
-        partial(PrunedProver, model, memory),
-        partial(SumOfSquaresProver, model, memory),
-        partial(MixtureProver, model, memory, seed),
-        partial(MiniBucketProver, model, memory),
-        partial(BlocksProver, model, memory, seed),
-        partial(BetheLowerProver, model, memory),
+def arms_for(goals: list[Goal], memory: float, exact_memory: float, seed: int) -> list[Arm]:
+    """Every prover on every goal, in the order of their first turns."""
+    builders: list[Callable[[IsingModel], Prover]] = [
+        partial(ExactProver, memory=exact_memory),
+        partial(MeanFieldProver, memory=memory, seed=seed),
+        partial(PrunedProver, memory=memory),
+        partial(SumOfSquaresProver, memory=memory),
+        partial(MixtureProver, memory=memory, seed=seed),
+        partial(MiniBucketProver, memory=memory),
+        partial(BlocksProver, memory=memory, seed=seed),
+        partial(BetheLowerProver, memory=memory),
     ]
-    return [Arm(goal, build) for build in builders]
+    return [Arm(goal, partial(build, goal.model)) for build in builders for goal in goals]

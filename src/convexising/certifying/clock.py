@@ -40,7 +40,7 @@ class Clock:
     """Counts down from `seconds`, which may be infinite. An enclosing `time_limit` still holds as it is."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = min(seconds, max(seconds_left(), 0.0))
+        self.seconds = max(min(seconds, seconds_left()), 0.0)
         self._start = time.monotonic() - compiler_seconds()
 
     @property

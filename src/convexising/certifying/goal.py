@@ -18,7 +18,7 @@ class Goal:
     def __init__(self, model: IsingModel) -> None:
         self.model = model
         self._lower: Claim = Termwise()
-        self._upper = self._lower
+        self._upper: Claim = self._lower
         self.bounds = check_claim(self._lower, model)
         size = model.n + sum(np.abs(block.coefficients).sum() for block in model.blocks)
         self._least_width = _ROUNDING * size + math.ulp(model.constant)

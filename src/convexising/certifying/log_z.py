@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from convexising.proofs.submodels import clampings, separated
 
 _TINY = 20  # a component with no more spins, or no more cycles, is summed exactly at once
 _MOST_GROUPS = 12
+_BATCH = 32
 _LANES_FOR_A_GOAL = 3
 _LEAST_LANE_MEMORY = 2.5e8
 
@@ -37,6 +39,7 @@ class Search:
         for spin in spins:
             component, place = own_component(model, spin)
             self._halves[spin] = [Goal(half) for half, _ in clampings(component, np.array([place]))]
+        self._goals = [*self._parts, *(goal for pair in self._halves.values() for goal in pair)]
 
     @property
     def bounds(self) -> Bounds:
@@ -51,9 +54,14 @@ class Search:
 
     def is_done(self, width: float) -> bool:
         """Whether log Z and each clamped log Z is exact, or known to this width."""
-        is_narrow = self.bounds.log_z.width <= Decimal(width) or all(goal.is_exact for goal in self._parts)
-        halves = (goal for pair in self._halves.values() for goal in pair)
-        return is_narrow and all(goal.is_exact or goal.width <= width for goal in halves)
+        return self._is_settled(self._goals, width)
+
+    def _is_settled(self, goals: list[Goal], width: float) -> bool:
+        # The widths of components add, so they are judged together.
+        is_narrow = self.bounds.log_z.width <= Decimal(width)
+        return all(
+            goal.is_exact or (is_narrow if goal in self._parts else goal.width <= width) for goal in goals
+        )
 
     def run(
         self,
@@ -64,19 +72,20 @@ class Search:
         seed: int,
         longest_check: float = math.inf,
     ) -> None:
-        goals = [*self._parts, *(goal for pair in self._halves.values() for goal in pair)]
-        lanes = int(max(min(cores, _LANES_FOR_A_GOAL * len(goals), memory // _LEAST_LANE_MEMORY), 1))
-        # Provers keep some of their memory while they wait; exact elimination keeps none.
-        shares = memory / (lanes + len(goals)), memory / (lanes + 0.25)
-        arms = [arm for goal in goals for arm in arms_for(goal, *shares, seed)]
+        """Very many goals take turns in batches, each with an equal share of the time that is left."""
+        for first in range(0, len(self._goals), _BATCH):
+            goals = self._goals[first : first + _BATCH]
+            lanes = int(max(min(cores, _LANES_FOR_A_GOAL * len(goals), memory // _LEAST_LANE_MEMORY), 1))
+            # Provers keep some of their memory while they wait; exact elimination keeps none.
+            arms = arms_for(goals, memory / (lanes + len(goals)), memory / (lanes + 0.25), seed)
+            share = Clock(clock.left * len(goals) / (len(self._goals) - first))
+            Portfolio(arms, lanes, longest_check).run(share, partial(self._report, goals, width), width > 0)
 
-        def report() -> bool:
-            bounds = self.bounds
-            status = "log Z in %s, width %.3g (lower: %s; upper: %s)"
-            logger.info(status, bounds.log_z, bounds.log_z.width, bounds.lower_method, bounds.upper_method)
-            return self.is_done(width)
-
-        Portfolio(arms, lanes, longest_check).run(clock, report, stops_early=width > 0)
+    def _report(self, goals: list[Goal], width: float) -> bool:
+        bounds = self.bounds
+        status = "log Z in %s, width %.3g (lower: %s; upper: %s)"
+        logger.info(status, bounds.log_z, bounds.log_z.width, bounds.lower_method, bounds.upper_method)
+        return self._is_settled(goals, width)
 
 
 def _groups(model: IsingModel) -> Ints:

@@ -110,11 +110,9 @@ class Portfolio:
             with stop_on(self._stop):
                 with time_limit(offer.seconds), suppress(ConvergenceError):
                     claim = offer.arm.prover.improve(offer.seconds)
-                outcome, checking = (
-                    _Outcome(offer, compile_seconds=compiler_seconds() - compiled),
-                    Clock(math.inf),
-                )
+                outcome = _Outcome(offer, compile_seconds=compiler_seconds() - compiled)
                 if claim is not None and not self._stop.is_set():
+                    checking = Clock(math.inf)
                     bounds = check_claim(claim, offer.arm.goal.model)
                     outcome = outcome._replace(claim=claim, bounds=bounds, check_seconds=checking.elapsed)
         except Exception as error:
@@ -137,6 +135,7 @@ class Portfolio:
             self._had_last.discard(arm)
         elif outcome.claim is not None or outcome.seconds > seconds / 4:
             arm.record(seconds, outcome.bounds.log_z)
+            # A very short check is mostly overhead, and says nothing about longer slices.
             if outcome.check_seconds > 0.05 * self._longest_check:
                 arm.longest = seconds * self._longest_check / outcome.check_seconds
         if outcome.claim is not None:

@@ -5,16 +5,17 @@ its forecast gain. It climbs towards that share by slices that triple, which kee
 the rest in one piece, because many provers start afresh on each call. Short slices go first.
 """
 
+import math
 from typing import NamedTuple
 
 from convexising.certifying.arms import GROWTH, Arm
 
 _SHORTEST = 0.03
 _TRIAL_SHARE = 0.012  # of the whole time: a slice this short is given whatever the forecast
-_UNTRIED_SHARE = 0.5  # of the best gain: the forecast for a prover that has declined every slice so far
+_DOUBT = 0.5  # of the best gain: the most that is forecast for a prover with under two results
 _LEAST_STEP = 1.5  # a slice is worth giving only if it is this much longer than the last
-_FIRST_EXACT = 0.5
-_NEAR = 1.3
+_FIRST_EXACT = 0.5  # seconds: most narrow models need no other prover
+_NEAR = 1.3  # a prover is not far behind if it might reach an interval this many times as wide
 
 
 class Offer(NamedTuple):
@@ -33,12 +34,12 @@ class Budget(NamedTuple):
 
 def next_offer(idle: list[Arm], busy: list[Arm], budget: Budget) -> Offer | None:
     """The slice to start now, if any is worth giving."""
-    goals = len({id(arm.goal) for arm in idle + busy})
-    fair = budget.left * min(budget.lanes / max(goals, 1), 1)
+    per_goal = min(budget.lanes / max(len({arm.goal for arm in idle + busy}), 1), 1)
+    fair = budget.left * per_goal
     exact, others = [arm for arm in idle if arm.is_exact], [arm for arm in idle if not arm.is_exact]
     if first := _worthwhile([Offer(arm, min(_FIRST_EXACT, budget.left)) for arm in exact if not arm.offered]):
         return first
-    short = max(_SHORTEST, _TRIAL_SHARE * budget.whole * min(budget.lanes / max(goals, 1), 1))
+    short = max(_SHORTEST, _TRIAL_SHARE * budget.whole * per_goal)
     trials = [Offer(arm, _rung(arm)) for arm in others if _rung(arm) <= min(short, budget.left)]
     if trial := _worthwhile(trials):
         return trial
@@ -54,7 +55,7 @@ def last_offer(idle: list[Arm], budget: Budget) -> Offer | None:
     gains = {arm: arm.gain(GROWTH * max(arm.offered, budget.left), _NEAR) for arm in idle}
     hopeful = [arm for arm in idle if gains[arm] or not arm.history]
     arm = max(hopeful, key=gains.__getitem__, default=None)
-    return arm and Offer(arm, min(budget.left, arm.longest))
+    return Offer(arm, min(budget.left, arm.longest)) if arm else None
 
 
 def _rung(arm: Arm) -> float:
@@ -72,25 +73,33 @@ def _is_needed(arm: Arm) -> bool:
     return not arm.history and any(map(arm.goal.is_trivial, arm.prover.sides))
 
 
-def _shares(idle: list[Arm], busy: list[Arm], budget: Budget) -> list[Offer]:
+def _gains(idle: list[Arm], busy: list[Arm], budget: Budget) -> dict[Arm, float]:
+    """Each prover's forecast. One that has shown no trend yet gets some benefit of the doubt."""
     gains = {arm: arm.gain(min(budget.left, arm.longest)) for arm in idle + busy if arm.history}
-    untried = _UNTRIED_SHARE * max(gains.values(), default=0.0)
-    gains |= {
-        arm: untried if untried and not _is_needed(arm) else arm.goal.width for arm in idle if not arm.history
-    }
+    doubt = _DOUBT * max((gains[arm] for arm in gains if len(arm.history) > 1), default=0.0) or math.inf
+    for arm in idle:
+        if len(arm.history) < 2:
+            gains[arm] = min(gains.get(arm, arm.goal.width), math.inf if _is_needed(arm) else doubt)
+    return gains
+
+
+def _share(gain: float, total: float, budget: Budget) -> float:
+    return budget.left * min(budget.lanes * gain / total, 1) if gain else 0.0
+
+
+def _shares(idle: list[Arm], busy: list[Arm], budget: Budget) -> list[Offer]:
+    gains = _gains(idle, busy, budget)
     shares, total = {}, 0.0
     # Going down the gains, a prover joins only if its share would be a real step beyond its last slice.
     for arm in sorted(gains, key=gains.__getitem__, reverse=True):
-        share = min(
-            budget.left * min(budget.lanes * gains[arm] / (total + gains[arm] or 1.0), 1), arm.longest
-        )
+        share = min(_share(gains[arm], total + gains[arm], budget), arm.longest)
         if arm in busy or share > _LEAST_STEP * max(arm.offered, _SHORTEST):
             # One that has not yet taken a slice may well decline again, so no time is held for it.
             shares[arm], total = share, total + gains[arm] * bool(arm.history)
     offers = []
     for arm in idle:
         if arm in shares:
-            share = budget.left * min(budget.lanes * gains[arm] / total, 1) if arm.history else shares[arm]
+            share = _share(gains[arm], total, budget) if arm.history else shares[arm]
             is_last = share < (GROWTH + 1 if arm.history else 2) * _rung(arm)
             offers.append(Offer(arm, share if is_last else _rung(arm)))
     return offers

@@ -15,32 +15,41 @@ from convexising.proofs.elimination.tables import UNIT, decay, evaluate, mask_of
 
 # What one step's conditional probabilities, products and sums can add to the total error of a table.
 _STEP_ERROR = 4096 * UNIT
-_SECONDS_PER_ENTRY = 8e-9
+_SECONDS_PER_ENTRY = 6e-9
+_SECONDS_PER_CHILD_ENTRY = 1.5e-9
 
 
 def term_means(schedule: Schedule, blocks: Sequence[Terms]) -> tuple[Interval, Floats, float]:
     """For the q of `Schedule.fields`: its interval, each term's product's mean, and their greatest error."""
     terms = polynomial(blocks, schedule.order)
     value, fields = schedule.fields(terms)
-    n, widths = len(schedule.order), schedule.widths
-    # A step's parent is the first of its scope, and exact scopes lie within the parent and its scope.
-    parents = np.full(n, n)
-    parents[widths > 0] = schedule.scopes[schedule.starts[:-1][widths > 0]]
+    n, widths, parents = len(schedule.order), schedule.widths, _parents(schedule)
     children = np.argsort(parents, kind="stable")
     child_starts = np.searchsorted(parents[children], np.arange(n + 1))
     offsets = np.cumsum(1 << widths) - (1 << widths)
     work, means = np.empty((2, 2 << widths.max(initial=0))), np.empty(len(terms.coefficients))
-    tables = fields, np.empty(len(fields)), offsets
-    _backward(terms, schedule.starts, schedule.scopes, child_starts, children, *tables, *work, means)
-    numbered = np.split(np.arange(len(means)), np.cumsum([len(block.spins) for block in blocks])[:-1])
+    tree = schedule.starts, schedule.scopes, child_starts, children
+    _backward(terms, *tree, fields, np.empty(len(fields)), offsets, work[0], work[1], means)
+    # Laying out the terms' numbers as coefficients shows where each term went.
+    numbered = np.split(
+        np.arange(len(means), dtype=np.float64), np.cumsum([len(block.spins) for block in blocks])[:-1]
+    )
     places = polynomial(map(Terms, (block.spins for block in blocks), numbered), schedule.order).coefficients
     return value, np.clip(means[np.argsort(places)], -1, 1), _STEP_ERROR * n
 
 
 def term_means_cost(schedule: Schedule) -> Cost:
     forward, sizes = schedule.cost(), np.ldexp(1.0, schedule.widths)
-    seconds = 2 * len(sizes) * 1e-6 + _SECONDS_PER_ENTRY * sizes.sum()
+    children = np.bincount(_parents(schedule), minlength=len(sizes) + 1)[:-1]
+    seconds = 2e-6 * len(sizes) + sizes @ (_SECONDS_PER_ENTRY + _SECONDS_PER_CHILD_ENTRY * children)
     return Cost(forward.seconds + seconds, forward.memory + 16 * sizes.sum() + 32 * sizes.max(initial=0))
+
+
+def _parents(schedule: Schedule) -> Ints:
+    """The first step of each scope, or n. An exact scope lies within its parent and the parent's scope."""
+    parents, is_child = np.full(len(schedule.order), len(schedule.order)), schedule.widths > 0
+    parents[is_child] = schedule.scopes[schedule.starts[:-1][is_child]]
+    return parents
 
 
 @kernel

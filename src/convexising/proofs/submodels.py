@@ -18,10 +18,11 @@ def clamped(model: IsingModel, spins: Ints, values: Ints) -> tuple[IsingModel, f
     signs, is_free = np.ones(model.n), np.ones(model.n, dtype=bool)
     signs[spins], is_free[spins] = values, False
     position = np.cumsum(is_free) - 1
-    blocks, touched = [], 0
+    blocks: list[Terms] = []
+    touched = 0
     for block in model.blocks:
         kept = is_free[block.spins]
-        touched += np.count_nonzero(~kept.all(axis=1))
+        touched += int((~kept.all(axis=1)).sum())
         signed = Terms(position[block.spins], signs[block.spins].prod(axis=1) * block.coefficients)
         blocks += keep_spins(signed, kept)
     # Each new coefficient is an old one plus at most `touched` others, and each old one is used once.
@@ -40,22 +41,22 @@ def is_separated(model: IsingModel, groups: Ints) -> bool:
     return all((groups[block.spins] == groups[block.spins[:, :1]]).all() for block in model.blocks)
 
 
-def separated(model: IsingModel, groups: Ints, count: int) -> list[IsingModel]:
+def separated(model: IsingModel, groups: Ints, count: int) -> Iterator[IsingModel]:
     """One model for each group that no term leaves: its spins in order, unlabelled, with no constant."""
     position = np.empty(model.n, dtype=np.int64)
-    members = _rows_by_group(groups, count)
-    for spins in members:
+    blocks = model.blocks
+    owners = [groups, *(groups[block.spins[:, 0]] for block in blocks)]
+    for spins, *rows in zip(*(_rows_by_group(each, count) for each in owners), strict=True):
         position[spins] = np.arange(len(spins))
-    blocks: list[list[Terms]] = [[] for _ in range(count)]
-    for block in model.blocks:
-        for own, rows in zip(blocks, _rows_by_group(groups[block.spins[:, 0]], count), strict=True):
-            own.append(Terms(position[block.spins[rows]], block.coefficients[rows]))
-    return [IsingModel.from_terms(len(spins), own) for spins, own in zip(members, blocks, strict=True)]
+        own = [(position[b.spins[r]], b.coefficients[r]) for b, r in zip(blocks, rows, strict=True) if len(r)]
+        yield IsingModel.from_terms(len(spins), own)
 
 
-def _rows_by_group(groups: Ints, count: int) -> list[Ints]:
-    ends = np.cumsum(np.bincount(groups, minlength=count))
-    return np.split(np.argsort(groups, kind="stable"), ends[:-1])[:count]
+def _rows_by_group(groups: Ints, count: int) -> Iterator[Ints]:
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    for group in range(count):
+        yield order[slice(*np.searchsorted(ordered, [group, group + 1]))]
 
 
 def building_cost(model: IsingModel) -> Cost:

@@ -37,7 +37,7 @@ class BlockAscent:
         owners = np.concatenate([labels[rows[:, 0]] for rows in spins])
         by_owner = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
         bounds, by_fragment = np.cumsum([0, *map(len, spins)]), self._fragments.factors.T.tocsr()
-        blocks = []
+        blocks: list[tuple[Elimination, Ints, sp.csr_array]] = []
         for size, own in zip(np.diff(firsts), by_owner, strict=False):
             if size:
                 parts = np.split(own, np.searchsorted(own, bounds[1:-1]))

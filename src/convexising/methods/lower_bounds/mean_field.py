@@ -40,7 +40,7 @@ class MeanFieldSearch:
         if self._starts == 0:
             return 0.9 * np.tanh(self._model.h) + self._rng.uniform(-0.1, 0.1, self._model.n)
         if self._starts <= 2 and (signs := attractive_signs(self._model)) is not None:
-            return signs * (-1.0) ** self._starts
+            return signs.astype(np.float64) * (-1) ** self._starts
         return annealed_means(self._model, self._rng)
 
 
@@ -52,7 +52,7 @@ class MeanFieldProver(Prover):
         self._search = MeanFieldSearch(model, np.random.default_rng(seed))
 
     def improve(self, seconds: float) -> ProductMixture | None:
-        cost = ProductMixture((), np.empty((1, 0))).cost(self.model)
+        cost = ProductMixture((), np.empty((1, 0), np.int8)).cost(self.model)
         if seconds < 4 * cost.seconds or cost.memory > self.memory:
             return None
         if not self._search.run((seconds - cost.seconds) / 2):

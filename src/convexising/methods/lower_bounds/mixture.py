@@ -17,6 +17,7 @@ from convexising.proofs import products
 from convexising.proofs.claims.product_mixture import ProductMixture, branch
 
 _MOST_SPINS = 2500
+_MOST_SPARSE_SPINS, _SPARSE_EDGES = 200, 4
 _MOST_LEVELS = 6e6  # bytes in the certificate
 _BYTES_PER_LEVEL = 40
 _BATCH_ENTRIES = 2**16
@@ -43,15 +44,18 @@ class MixtureProver(Prover):
         super().__init__(model, memory)
         self._rng = np.random.default_rng(seed)
         self._rounds: list[Ints] = []
-        self._clamps = np.zeros((1, model.n), dtype=np.int8)
+        self._clamps: Ints = np.zeros((1, model.n), dtype=np.int8)
         self._leaves: _Leaves | None = None
         self._seconds_per_split = 0.0
 
     def improve(self, seconds: float) -> ProductMixture | None:
         start, model = time.monotonic(), self.model
-        if model.higher_terms or not 0 < model.n <= _MOST_SPINS:
+        is_for_blocks = model.n > _MOST_SPARSE_SPINS and model.m < _SPARSE_EDGES * model.n
+        if model.higher_terms or is_for_blocks or not 0 < model.n <= _MOST_SPINS:
             return None
-        first, second = (ProductMixture((), np.empty((count, 0)), 1).cost(model) for count in (1, 1001))
+        first, second = (
+            ProductMixture((), np.empty((count, 0), np.int8), 1).cost(model) for count in (1, 1001)
+        )
         per_leaf = max(second.seconds - first.seconds, 0) / 1000
         most = min(_MOST_LEVELS, (self.memory - first.memory) / _BYTES_PER_LEVEL) / model.n
         is_new = self._leaves is None
@@ -80,7 +84,7 @@ class MixtureProver(Prover):
         self._rounds.append(spins)
         self._clamps = branch(self._clamps, spins)
         parents = np.repeat(np.arange(len(spins)), 1 + (spins >= 0))
-        new = self._leaves = _Leaves(*(each[parents] for each in old))
+        new = self._leaves = _Leaves(old.levels[parents], old.promise[parents], old.spins[parents])
         children = np.flatnonzero(spins[parents] >= 0)
         for rows in np.array_split(children, len(children) * self.model.n // _BATCH_ENTRIES + 1):
             solved = self._solve(couplings, self._clamps[rows], new.levels[rows])

@@ -37,7 +37,8 @@ class Plan(NamedTuple):
     loss: float  # a guess at the gap that the cuts leave
 
     def without(self, spin: int) -> "Plan":
-        return Plan(*(np.delete(each, spin) for each in self[:3]), self.entries, self.loss)
+        rounds, blocks, ranks = (np.delete(each, spin) for each in self[:3])
+        return self._replace(rounds=rounds, blocks=blocks, ranks=ranks)
 
 
 class Effort(NamedTuple):
@@ -72,7 +73,8 @@ def make_plan(
     ranks = np.concatenate([np.argsort(order.spins) for order in found])
     by_spin = np.zeros((2, len(rounds)), dtype=np.int64)
     by_spin[:, alive] = blocks, ranks[np.argsort(np.argsort(blocks, kind="stable"))]
-    return Plan(rounds, *by_spin, sum(order.entries for order in found), _crossing(links, blocks).sum() / 6)
+    entries = sum(order.entries for order in found)
+    return Plan(rounds, by_spin[0], by_spin[1], entries, _crossing(links, blocks).sum() / 6)
 
 
 def _links(model: IsingModel) -> sp.csr_array:
@@ -97,7 +99,7 @@ def _crossing(links: sp.csr_array, blocks: Ints) -> Floats:
 def _choose(links: sp.csr_array, crossing: Floats, new_terms: float) -> Flags:
     """Spins on the cuts, no two of them linked, the most heavily cut first."""
     degrees = np.diff(links.indptr)
-    most = min(np.log2(max(4 * new_terms / max(np.count_nonzero(crossing), 1), 1)), MOST_NEIGHBOURS)
+    most = min(np.log2(max(4 * new_terms / (int(np.count_nonzero(crossing)) or 1), 1)), MOST_NEIGHBOURS)
     candidates = np.flatnonzero((crossing > 0) & (degrees <= most))
     chosen, barred = np.zeros((2, len(degrees)), dtype=bool)
     for spin in candidates[np.argsort(-crossing[candidates] / degrees[candidates])].tolist():
@@ -128,8 +130,8 @@ def _narrow_orders(
             return None
         for number, block in enumerate(too_wide):
             members = np.flatnonzero(blocks == block)
-            halves, own = rng.permutation(len(members)) % 2, links[members][:, members]
-            halves = _annealed(own, halves, _SLACK * len(members) / 2, HOT, effort.sweeps // 4, rng)
+            start, own = rng.permutation(len(members)) % 2, links[members][:, members]
+            halves = _annealed(own, start, _SLACK * len(members) / 2, HOT, effort.sweeps // 4, rng)
             blocks[members[halves == 1]] = count + number
             found.pop(block, None)
     return None

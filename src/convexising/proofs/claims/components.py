@@ -1,5 +1,6 @@
 """log Z as the sum over groups of spins that no term joins."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ class Components(Claim):
     groups: Ints
     parts: tuple[tuple[Claim, ...], ...]
 
-    def _models(self, model: IsingModel) -> list[IsingModel]:
+    def _models(self, model: IsingModel) -> Iterator[IsingModel]:
         for claims in sequence("parts", self.parts, tuple):
             sequence("a part", claims, Claim)
         require(len(self.parts) <= model.n, "there are more groups than spins")
@@ -40,7 +41,8 @@ class Components(Claim):
 def added(constant: float, parts: list[Bounds]) -> Bounds:
     """The sum, with the methods of the parts that matter to its width, the widest first."""
     widths = [float(part.log_z.width) for part in parts]
-    named = [parts[i] for i in np.argsort(widths)[::-1] if widths[i] >= 1e-6 * max(widths)]
+    least = 1e-6 * max(widths, default=0.0)
+    named = [parts[i] for i in np.argsort(widths)[::-1] if widths[i] >= least]
     return Bounds(
         log_z=sum((part.log_z for part in parts), around(constant, 0.0)),
         lower_method=" + ".join(dict.fromkeys(str(part.lower_method) for part in named)) or None,

@@ -33,24 +33,25 @@ class Fragments(NamedTuple):
 
     @classmethod
     def of(cls, model: IsingModel, blocks: Ints) -> Self:
-        cut = {1: [Terms(np.arange(model.n)[:, None], np.arange(model.n))]}
+        # In place of a coefficient, a fragment carries the number of its term.
+        cut = {1: [Terms(np.arange(model.n)[:, None], np.arange(model.n, dtype=np.float64))]}
         count = model.n
         for spins, _ in model.blocks[1:]:
             labels = blocks[spins]
             for column in range(spins.shape[1]):
                 together = labels == labels[:, column, None]
                 rows = np.flatnonzero(together.argmax(axis=1) == column)
-                # In place of a coefficient, a fragment carries the number of its term.
-                for part in keep_spins(Terms(spins[rows], count + rows), together[rows]):
+                for part in keep_spins(Terms(spins[rows], count + rows.astype(np.float64)), together[rows]):
                     cut.setdefault(part.degree, []).append(part)
             count += len(spins)
-        distinct, terms, numbers = [], [], []
+        distinct: list[Ints] = []
+        terms, numbers = [], []
         for _, parts in sorted(cut.items()):
-            rows, position = unique_rows(np.concatenate([part.spins for part in parts]))
+            scopes, position = unique_rows(np.concatenate([part.spins for part in parts]))
             numbers.append(position + sum(map(len, distinct)))
             terms += [part.coefficients for part in parts]
-            distinct.append(rows)
-        places = np.concatenate(terms), np.concatenate(numbers)
+            distinct.append(scopes)
+        places = np.concatenate(terms).astype(np.int64), np.concatenate(numbers)
         factors = sp.csr_array((np.ones(len(places[0])), places), shape=(count, sum(map(len, distinct))))
         return cls(distinct, factors, np.concatenate([model.h, *(b.coefficients for b in model.blocks[1:])]))
 

@@ -72,7 +72,7 @@ class ProductMixture(Claim):
         moments = whole("moments", self.moments, 0, 0 if model.higher_terms else 1)
         levels = integers("levels", self.levels, (None, model.n), -products.TOP, products.TOP).astype(np.int8)
         require(len(sequence("rounds", self.rounds, np.ndarray)) <= _MOST_ROUNDS, "there are too many rounds")
-        clamps = np.zeros((1, model.n), dtype=np.int8)
+        clamps: Ints = np.zeros((1, model.n), dtype=np.int8)
         for spins in self.rounds:
             clamps = branch(clamps, integers("a round", spins, (len(clamps),), -1, model.n - 1))
             require(len(clamps) <= len(levels), "there are more leaves than products")

@@ -51,9 +51,10 @@ def summed_out(model: IsingModel, chosen: Flags) -> tuple[IsingModel, float]:
         blocks += walsh.expand(scopes, log_2cosh(walsh.to_tables(fields)))
     # F_v is at most the size of v's terms. Each of its 2^width coefficients passes two transforms and
     # log 2cosh, and is then added to those of other spins: to all of theirs if it is the constant.
-    size = abs(model.constant) + model.n + sum(np.abs(block.coefficients).sum() for block in model.blocks)
-    error = UNIT * size * 2.0 ** widths.max(initial=0) * (2 * np.count_nonzero(chosen) + 128)
-    return IsingModel.from_terms(np.count_nonzero(~chosen), blocks, constant=model.constant), float(error)
+    size = model.n + sum(np.abs(block.coefficients).sum() for block in model.blocks)
+    reach = abs(model.constant) + size * 2.0 ** widths.max(initial=0)
+    error = UNIT * reach * (2 * np.count_nonzero(chosen) + 128)
+    return IsingModel.from_terms(int((~chosen).sum()), blocks, constant=model.constant), float(error)
 
 
 @dataclass(frozen=True, eq=False)
