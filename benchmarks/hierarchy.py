@@ -34,9 +34,11 @@ def widest_proof(seed, count):
     return max(ci.certify(*random_request(rng), digits=5).bounds.optimum.width for _ in range(count))
 
 
-def last_state(model, relaxation, method):
+def by_clarabel(model):
+    """One solve at Clarabel's own default tolerances, whether or not it reaches them."""
+    program = LEVEL_FOUR.formulate(model)
     try:
-        return ci.solve(model, relaxation, method)
+        return program.solve("CLARABEL", tol_gap_abs=1e-8, tol_gap_rel=1e-8, tol_feas=1e-8)
     except ci.ConvergenceError as error:
         return error.estimate
 
@@ -57,7 +59,7 @@ def measure(seed):
 
         model = spin_glass(16, seed)
         fast, ours = timed(partial(ci.solve, model, LEVEL_FOUR), repeats=3)
-        slow, theirs = timed(partial(last_state, model, LEVEL_FOUR, ci.Conic("CLARABEL")))
+        slow, theirs = timed(partial(by_clarabel, model))
         outcome = "fails" if theirs is None else f"differs by {abs(ours.value - theirs.value):.0e}"
         remark = f"Clarabel takes {slow:.3g} s and {outcome}: {slow / fast:.0f}× (target 10×)"
         yield Figure("Sherali–Adams (4, 2), 16 dense spins", fast, remark)

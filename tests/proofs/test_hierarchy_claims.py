@@ -104,6 +104,7 @@ def test_the_lower_end_needs_the_constraints_and_the_least_entropy_of_its_own_pr
     [
         {"sets": 1, "conditioning": 0},
         {"sets": 10**9},
+        {"sets": (MODEL.edges,) * 100},
         {"sets": (np.array([[1, 0]]),)},
         {"sets": (np.array([[0, 9]]),)},
         {"conditioning": 2},

@@ -12,7 +12,7 @@ _BYTES_FOR_A_CONIC_NONZERO = 300
 _BYTES_FOR_A_MATRIX_ENTRY = 20
 
 # One step of the interior-point method on one core, and how many steps are typical.
-_STEPS = 16
+_STEPS = 25
 _SECONDS_FOR_A_STEP = 1e-3
 _SECONDS_FOR_AN_ENTRY = 4e-7
 _SECONDS_FOR_A_SCATTER = 2e-9

@@ -30,7 +30,7 @@ class RoundedMixture(Claim):
     means: Floats
 
     def cost(self, model: IsingModel) -> Cost:
-        count = len(integers("pinned", self.pinned, (None,), 0, model.n - 1))
+        count = np.size(self.pinned)
         require(count <= _MOST_PINNED, f"at most {_MOST_PINNED} spins can be pinned")
         work = 10 + 10 * model.n + sum(block.spins.size for block in model.blocks)
         return Cost(
@@ -39,9 +39,10 @@ class RoundedMixture(Claim):
 
     def check(self, model: IsingModel) -> Bounds:
         self.cost(model)
-        require(len(np.unique(self.pinned)) == len(self.pinned), "a spin is pinned twice")
-        means = floats("means", self.means, (2 ** len(self.pinned), model.n), -1, 1).copy()
-        means[:, self.pinned.astype(np.int64)] = walsh.states(len(self.pinned))
+        pinned = integers("pinned", self.pinned, (None,), 0, model.n - 1)
+        require(len(np.unique(pinned)) == len(pinned), "a spin is pinned twice")
+        means = floats("means", self.means, (2 ** len(pinned), model.n), -1, 1).copy()
+        means[:, pinned] = walsh.states(len(pinned))
         with precision(128):
             blocks = [(spins, balls(coefficients)) for spins, coefficients in model.blocks]
             values = []

@@ -52,6 +52,7 @@ class SheraliAdamsPoints(Claim):
             whole("conditioning", self.conditioning, 0, min(max(n - 1, 0), LARGEST_SET))
         if isinstance(self.sets, tuple):
             blocks = sequence("sets", self.sets, np.ndarray)
+            require(len(blocks) <= LARGEST_SET + 1, "the sets must come in one array for each size")
             require(all(b.ndim == 2 and b.shape[1] <= LARGEST_SET for b in blocks), "the sets are malformed")
             entries = entries_of_family(n, [block.shape for block in blocks], self.conditioning)
         else:
