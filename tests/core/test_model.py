@@ -102,3 +102,42 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         file.write(b"new")
         raise KeyboardInterrupt
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("header", ["x,a,b,c", "x,c,a,b"])
+def test_a_data_frame_and_a_series_are_matched_by_name(header):
+    pd = pytest.importorskip("pandas")
+    expected = ci.IsingModel([[0, 1, 2], [1, 0, 3], [2, 3, 0]], [4, 5, 6], labels="abc")
+    frame = pd.DataFrame(expected.J.toarray(), index=list("abc"), columns=list("abc"))[header.split(",")[1:]]
+    fields = pd.Series({"c": 6, "a": 4, "b": 5})
+    assert ci.IsingModel(frame, fields) == ci.IsingModel(frame, pd.Series([4, 5, 6])) == expected
+    assert ci.IsingModel(expected.J, fields, labels="abc") == expected
+    assert ci.IsingModel.from_edges(3, expected.edges, [1, 2, 3], fields, labels="abc") == expected
+    assert ci.IsingModel(frame, fields, labels="xyz").h.tolist() == [4, 5, 6]
+    with pytest.raises(ci.InputError, match="no field for spin 'a'"):
+        ci.IsingModel(frame, fields.rename({"a": "z"}))
+    with pytest.raises(ci.InputError, match="name different spins"):
+        ci.IsingModel(frame.rename(index={"a": "z"}))
+
+
+def test_a_header_of_text_matches_rows_of_numbers():
+    pd = pytest.importorskip("pandas")
+    expected = ci.IsingModel([[0, 1], [1, 0]], [2, 3])
+    frame = pd.DataFrame([[0, 1], [1, 0]], columns=["0", "1"])
+    assert ci.IsingModel(frame, pd.Series({1: 3, 0: 2})) == expected
+
+
+@pytest.mark.parametrize("use", [ci.IsingModel, ci.exact, ci.compare])
+def test_a_graph_in_place_of_a_model_names_its_converter(use):
+    graph = ci.generators.ring(3, 1).to_networkx()
+    with pytest.raises(ci.InputError, match="from_networkx"):
+        use(graph)
+
+
+def test_other_wrong_shapes_say_what_to_give():
+    with pytest.raises(ci.InputError, match=r"IsingModel\(J, h\)"):
+        ci.compare(np.zeros((2, 2)))
+    with pytest.raises(ci.InputError, match="from_edges"):
+        ci.IsingModel({(0, 1): 1})
+    with pytest.raises(ci.InputError, match="label with its value"):
+        ci.IsingModel(sp.dok_array((2, 2))).condition([0])

@@ -39,7 +39,9 @@ def named_models(models: Any) -> dict[str, IsingModel]:
     if isinstance(models, Mapping):
         names, items = list(map(str, models)), list(models.values())
     else:
-        is_single = isinstance(models, str) or not isinstance(models, Iterable)
+        # A graph or a matrix of numbers can be iterated over, but is one model in the wrong form.
+        is_raw = hasattr(models, "adj") or getattr(models, "ndim", 1) == 2
+        is_single = is_raw or isinstance(models, str) or not isinstance(models, Iterable)
         items = [models] if is_single else list(models)
         names = ["model"] if isinstance(models, IsingModel) else default_names(items)
     if not items:
@@ -55,7 +57,7 @@ def named_models(models: Any) -> dict[str, IsingModel]:
 
 def default_names(items: list[Any]) -> list[str]:
     """A file's name, or its whole path if another has that name. Models in memory are numbered."""
-    items = ["standard input" if item == "-" else item for item in items]
+    items = ["standard input" if isinstance(item, str) and item == "-" else item for item in items]
     paths = [item if isinstance(item, str | os.PathLike) else f"model {i}" for i, item in enumerate(items)]
     counts = Counter(Path(path).name for path in paths)
     return [Path(path).name if counts[Path(path).name] == 1 else str(path) for path in paths]

@@ -21,7 +21,8 @@ class IsingModel:
 
     Args:
         J: A symmetric matrix, dense or `scipy.sparse`. Its diagonal adds ½ tr J to the constant.
-        h: One field for each spin, or one for all.
+            A pandas DataFrame gives the labels too.
+        h: One field for each spin, or one for all. A pandas Series is matched to the labels.
         terms: Further terms by spin index, such as `{(0, 1, 2): 0.5}`.
         constant: Added to f, and so to log Z.
         labels: A distinct name for each spin; by default its index.
@@ -48,14 +49,17 @@ class IsingModel:
     def __init__(
         self,
         J: Any,
-        h: ArrayLike | None = None,
+        h: Any = None,
         *,
         terms: Mapping[Sequence[int], float] | None = None,
         constant: float = 0.0,
         labels: Iterable[Hashable] | None = None,
     ) -> None:
+        J, own_labels = validation.labelled_matrix(J)
         n, pairs = validation.matrix_terms(J)
-        blocks = [validation.field_terms(h, n), pairs, *validation.mapping_terms(terms or {})]
+        labels = validation.checked_labels(own_labels if labels is None else labels, n)
+        fields = validation.field_terms(validation.in_order(h, own_labels or labels), n)
+        blocks = [fields, pairs, *validation.mapping_terms(terms or {})]
         self.__dict__.update(vars(self.from_terms(n, blocks, constant=constant, labels=labels)))
 
     @classmethod
@@ -116,7 +120,8 @@ class IsingModel:
         pairs = np.asarray(edges) if np.size(edges) else np.empty((0, 2), dtype=np.int64)
         if pairs.shape[1:] != (2,):
             raise InputError(f"edges must be pairs of spin indices, but have shape {pairs.shape}")
-        blocks = [validation.field_terms(h, n), (pairs, couplings)]
+        labels = validation.checked_labels(labels, n)
+        blocks = [validation.field_terms(validation.in_order(h, labels), n), (pairs, couplings)]
         return cls.from_terms(n, blocks, constant=constant, labels=labels)
 
     @classmethod
@@ -238,6 +243,8 @@ class IsingModel:
 
     def condition(self, spins: Mapping[Any, int]) -> IsingModel:
         """Fix spins, by label, to −1 or +1. Z of the result sums the states that agree."""
+        if not hasattr(spins, "items"):
+            raise InputError(f"give each spin's label with its value, as in {{0: +1}}, not {spins!r}")
         fixed = self.fixed.copy()
         for label, value in spins.items():
             if value not in (-1, 1):
@@ -305,7 +312,9 @@ class IsingModel:
 
 def require_model(model: object) -> None:
     if not isinstance(model, IsingModel):
-        raise InputError(f"expected an IsingModel, not {type(model).__name__}; build one or read a file")
+        raise InputError(
+            f"expected an IsingModel, not {type(model).__name__}; use {validation.builder_for(model)}"
+        )
 
 
 def _substitute(terms: Terms, fixed: Ints) -> Iterable[Terms]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,47 @@ def real_array(name: str, values: Any) -> Floats:
         entry = f"entry {', '.join(map(str, place))} is" if place else "it is"
         raise InputError(f"{name} must be finite and at most {LARGEST_COEFFICIENT:g}; {entry} {array[place]}")
     return array
+
+
+def builder_for(source: object) -> str:
+    """The call that makes a model of such a thing."""
+    if hasattr(source, "adj") and hasattr(source, "nodes"):
+        return "IsingModel.from_networkx(graph)"
+    if hasattr(source, "vartype"):
+        return "IsingModel.from_dimod(bqm)"
+    return "read(path)" if isinstance(source, str | PathLike) else "IsingModel(J, h)"
+
+
+def labelled_matrix(J: Any) -> tuple[Any, list[Hashable] | None]:
+    """A DataFrame with its columns in the order of its rows, and their names. Other matrices have none."""
+    if isinstance(J, str | PathLike) or hasattr(J, "adj") or hasattr(J, "vartype"):
+        raise InputError(f"J must be a matrix, not {type(J).__name__}; use {builder_for(J)}")
+    if isinstance(J, Mapping) and not sp.issparse(J):
+        raise InputError("J must be a matrix; for a list of couplings, use IsingModel.from_edges")
+    if not hasattr(J, "columns") or not hasattr(J, "index") or J.shape[0] != J.shape[1]:
+        return J, None
+    rows, columns = list(J.index), list(J.columns)
+    checked_labels(columns, len(columns))
+    # A file's header is read as text, even where its first column is read as numbers.
+    places = {str(label): place for place, label in enumerate(columns)}
+    if sorted(map(str, rows)) == sorted(places):
+        return J.iloc[:, [places[str(label)] for label in rows]], rows
+    if rows == list(range(len(rows))):
+        return J, columns
+    raise InputError("the rows and columns of J name different spins; J.to_numpy() drops the names")
+
+
+def in_order(h: Any, labels: Sequence[Hashable]) -> Any:
+    """A pandas Series in the order of the labels, if both it and the spins have names."""
+    if not hasattr(h, "iloc") or h.shape != (len(labels),):
+        return h
+    names, unnamed = list(h.index), list(range(len(labels)))
+    if set(names) == set(labels):
+        return h.loc[list(labels)]
+    if unnamed in (names, list(labels)):
+        return h
+    stray = next(label for label in labels if label not in names)
+    raise InputError(f"h has no field for spin {stray!r}; h.to_numpy() drops its names")
 
 
 def field_terms(h: Any, n: int) -> Terms:
