@@ -32,3 +32,9 @@ def test_facts_are_about_the_free_spins():
     facts = ci.describe(generators.ring(6, 1).condition({0: 1, 3: 1}))
     assert (facts.spins, facts.fixed_spins, facts.edges, facts.components) == (6, 2, 2, 2)
     assert facts.field_range == (1, 1)
+
+
+def test_bethe_is_called_exact_only_without_cycles():
+    chain = ci.IsingModel(np.zeros((5, 5)), terms={(0, 1, 2): 1, (2, 3, 4): -1})
+    assert "Bethe is exact" in str(ci.describe(chain))
+    assert "Bethe is exact" not in str(ci.describe(generators.ring(4, 1)))

@@ -66,3 +66,14 @@ def test_importing_the_package_loads_nothing_heavy():
 
 def test_every_public_name_exists():
     assert all(hasattr(ci, name) for name in ci.__all__)
+
+
+def test_a_solver_without_the_cones_does_not_apply():
+    with pytest.raises(ci.NotApplicableError, match="CLARABEL and SCS do"):
+        ci.solve(SMALL, ci.SumOfSquares(), ci.Conic(solver="SCIPY"))
+
+
+def test_a_cross_check_shows_tolerances_and_calls_nothing_local():
+    check = ci.cross_check(ci.generators.ring(3, -0.2, 0.1), ci.Bethe())
+    assert "local" not in str(check) and "not known" in str(check)
+    assert all(f"{each.tolerance:.1e}" in str(check) for each in check.estimates.values())

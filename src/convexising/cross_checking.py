@@ -45,10 +45,13 @@ class CrossCheck:
         }
 
     def __str__(self) -> str:
-        lines = [f"{'method':<16} {'value':>20}  {'kind':<9} {'optimum':<8} {'steps':>7}"]
+        lines = [f"{'method':<16} {'value':>20}  {'kind':<9} {'optimum':<10} tolerance {'steps':>7}"]
         for name, each in self.estimates.items():
-            reach = "global" if each.is_global else "local"
-            lines.append(f"{name:<16} {each.value:>20.10f}  {each.kind:<9} {reach:<8} {each.iterations:>7}")
+            reach = "global" if each.is_global else "not known"
+            lines.append(
+                f"{name:<16} {each.value:>20.10f}  {each.kind:<9} {reach:<10} {each.tolerance:>9.1e} "
+                f"{each.iterations:>7}"
+            )
         lines += [f"{name:<16} no result: {reason}" for name, reason in self.failures.items()]
         if len(self.estimates) < 2:
             return "\n".join([*lines, "Fewer than two methods gave a result, so nothing was compared."])

@@ -85,6 +85,7 @@ def _line(name: str, text: str) -> str:
 def describe(model: IsingModel) -> Description:
     """The model's size and structure, and the relaxations and methods that suit it."""
     from convexising.graphs.orders import Graph, find_order
+    from convexising.relaxations.factor_graph import FactorGraph
 
     require_model(model)
     free = model.without_fixed()
@@ -115,7 +116,7 @@ def describe(model: IsingModel) -> Description:
         },
         advice=[
             _advice_on_log_z(width, np.inf if order is None else order.entries),
-            _advice_on_bethe(is_attractive, is_ferromagnetic),
+            _advice_on_bethe(FactorGraph(free).is_forest, is_attractive, is_ferromagnetic),
         ],
     )
 
@@ -150,9 +151,11 @@ def _advice_on_log_z(width: int, entries: float) -> str:
     return f"`exact` gives log Z in {'under a second' if seconds < 1 else f'roughly {seconds:.0f} s'}."
 
 
-def _advice_on_bethe(is_attractive: bool, is_ferromagnetic: bool) -> str:
+def _advice_on_bethe(is_forest: bool, is_attractive: bool, is_ferromagnetic: bool) -> str:
+    if is_forest:
+        return "The model has no cycles, so Bethe is exact; mean field is a lower bound."
     if is_ferromagnetic:
         return "Mean field and Bethe can be solved globally, and both are lower bounds."
     if is_attractive:
         return "Mean field and Bethe are lower bounds; min-cut solves mean field globally."
-    return "Mean field is a lower bound and Bethe an estimate, each at a local optimum."
+    return "Mean field is a lower bound and Bethe an estimate, perhaps at local optima."

@@ -119,7 +119,7 @@ def _run(model: IsingModel, relaxation: Relaxation, method: Method | None) -> Es
     if method is None and not isinstance(relaxation, MeanField | Bethe):
         method = SUPPORT[type(relaxation)][0]()
     if method is not None and type(method) not in SUPPORT[type(relaxation)]:
-        raise NotApplicableError(f"{type(method).__name__} is not a method for {relaxation.name}")
+        raise NotApplicableError(f"{method.name} is not a method for {relaxation.name}")
     match relaxation, method:
         case MeanField() | Bethe(), Conic(solver=solver, side=side):
             return relaxation.formulate(model, side).solve(solver)

@@ -133,3 +133,17 @@ def test_impossible_and_malformed_constraints_are_named():
         program.solve(constraints=[cp.square(program.means[0]) >= 0.1])
     with pytest.raises(ci.InputError, match="not installed"):
         program.solve("nonesuch")
+
+
+def test_one_constraint_needs_no_list_and_the_program_names_it():
+    program = ci.Bethe().formulate(GRID)
+    estimate = program.solve(constraints=program.means[0] <= 0.15)
+    assert estimate.converged is True and estimate.means[0] == pytest.approx(0.15)
+    assert "cavity[24]" in repr(program) and "user_0" in repr(program)
+
+
+@pytest.mark.parametrize("side", ["post", "pre"])
+def test_an_infeasible_constraint_is_explained(side):
+    program = ci.Bethe().formulate(GRID, side)
+    with pytest.raises(ci.ConvergenceError, match=f"infeasible. On side='{side}'"):
+        program.solve(constraints=[program.means[0] <= 0.001])

@@ -26,7 +26,7 @@ _ACCURATE_SETTINGS: dict[str, dict[str, Any]] = {
 }
 _TIME_SETTING = {"CLARABEL": "time_limit", "HIGHS": "time_limit", "SCS": "time_limit_secs"}
 
-UserConstraints = Iterable[cp.Constraint] | Mapping[str, cp.Constraint]
+UserConstraints = cp.Constraint | Iterable[cp.Constraint] | Mapping[str, cp.Constraint]
 
 
 class Program(ABC):
@@ -46,6 +46,11 @@ class Program(ABC):
         self.model = model
         self.free_model = model.without_fixed()
         self.user_constraints: dict[str, cp.Constraint] = {}
+
+    def __repr__(self) -> str:
+        variables = ", ".join(f"{each.name()}[{each.size}]" for each in self.problem.variables())
+        constraints = ", ".join(self.constraints | self.user_constraints)
+        return f"{type(self).__name__}({self.model!r}; variables: {variables}; constraints: {constraints})"
 
     def solve(
         self, solver: str | None = None, constraints: UserConstraints = (), **settings: Any
@@ -76,7 +81,7 @@ class Program(ABC):
     def estimate(self) -> Estimate:
         """What the variables' present values amount to, after any solve."""
         if any(variable.value is None for variable in self.problem.variables()):
-            raise InputError("the program has no solution yet; call solve first")
+            raise InputError("the program has no solution yet: call solve first, and see that it finds one")
         return self._read_estimate().with_fixed_spins(self.model)
 
     @abstractmethod
@@ -143,12 +148,18 @@ def run_solver(problem: cp.Problem, solver: str, settings: Mapping[str, Any]) ->
             # Not `problem.solve`, which a program may have made into a loop that calls this.
             cp.Problem.solve(problem, solver=solver, **chosen)
     except cp.SolverError as error:
+        if "cannot solve" in str(error):
+            raise NotApplicableError(
+                f"{solver} does not take this program's cones; {DEFAULT_SOLVER} and SCS do"
+            ) from None
         raise ConvergenceError(f"{solver} failed: {error}") from None
     if problem.status not in cp.settings.SOLUTION_PRESENT:
         raise ConvergenceError(f"{solver} found no solution: it calls the program {problem.status}")
 
 
 def _named(constraints: UserConstraints, taken: Mapping[str, Any]) -> dict[str, cp.Constraint]:
+    if isinstance(constraints, cp.Constraint):
+        constraints = [constraints]
     if not isinstance(constraints, Mapping):
         constraints = {f"user_{number}": each for number, each in enumerate(constraints)}
     for name, constraint in constraints.items():

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexising.core.arrays import Floats
-from convexising.core.errors import require_choice
+from convexising.core.errors import ConvergenceError, require_choice
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
@@ -24,11 +24,17 @@ from convexising.relaxations.increasing import Increasing
 from convexising.relaxations.program import Program, run_solver, solver_name
 
 TOLERANCE = 1e-6
-_MOST_ROUNDS = 200
+_USUAL_ROUNDS, _MOST_ROUNDS = 20, 200
 # Newton converges quadratically, so the error after a step this short is far inside the tolerance.
 _LAST_STEP = 1e-6
 # What solvers can deliver. At criticality the residual gets here before the steps get short.
 _SOLVER_NOISE = 1e-11
+# Why a constraint that some distribution meets may still leave nothing feasible.
+_REACH = {
+    "post": "On side='post' a mean can be held only nearer to 0 than at the optimum, and for Bethe no "
+    "nearer than tanh of its field; SheraliAdams takes any means",
+    "pre": "On side='pre' a mean can be held only further from 0 than at the optimum",
+}
 
 
 class RefiningProblem(cp.Problem):
@@ -99,7 +105,7 @@ class TangentProgram(Program):
             # Building again in place keeps a user's reference to the problem good.
             cp.Problem.__init__(self.problem, self.problem.objective, self.all_constraints + old_cuts)
             # Compiling for Parameters would cost more than it saves in these few solves.
-            run_solver(self.problem, solver, {"ignore_dpp": True} | settings)
+            self._solve_round(solver, {"ignore_dpp": True} | settings)
             z = self._point()
             step = np.abs(z - self._tangent.point).max(initial=0)
             logger.info("linear program %d moved by %.1e", self.rounds, step)
@@ -110,12 +116,22 @@ class TangentProgram(Program):
             for tangent in self._tangents:
                 tangent.move_to(z)
 
+    def _solve_round(self, solver: str, settings: dict[str, Any]) -> None:
+        try:
+            run_solver(self.problem, solver, settings)
+        except ConvergenceError as error:
+            if not self.user_constraints or self.problem.status not in cp.settings.INF_OR_UNB:
+                raise
+            raise ConvergenceError(f"{error}. {_REACH[self.side]}") from None
+
     def _restart(self) -> None:
         self._tangent.move_to(self._map.start)
 
     def _is_finished(self, z: Floats, step: float) -> bool:
         if self.user_constraints:
-            return self._miss(z) <= TOLERANCE / 1000 or step <= _SOLVER_NOISE
+            # A rough solver gets inside the tolerance and then no further.
+            enough = TOLERANCE if self.rounds >= _USUAL_ROUNDS else TOLERANCE / 1000
+            return self._miss(z) <= enough or step <= _SOLVER_NOISE
         # A solver that missed this round's optimum may have left S_pre, and later rounds prove nothing.
         if self._distance_from_step(z) > 1000 * TOLERANCE:
             return True
@@ -144,7 +160,7 @@ class TangentProgram(Program):
         miss = self._miss(z)
         if constrained:
             miss = max(miss, self._slackness() / max(1, z.sum()))
-        converged = miss <= TOLERANCE
+        converged = bool(miss <= TOLERANCE)
         return self._map.estimate(
             z,
             method="conic",
