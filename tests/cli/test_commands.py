@@ -251,3 +251,32 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_a_certificate(run):
     os.close(screen)
     assert process.returncode == 0 and math.isfinite(float(printed["log_z"]["upper"]))
     assert run("check proof hard.ising --json").data["log_z"] == printed["log_z"]
+
+
+def test_lists_may_follow_an_equals_sign_and_name_relaxations(run):
+    rows = run("compare --beta=0.5 1 -r MeanField bethe:newton ferro.uai --format UAI --json").data
+    assert [(row["beta"], row["label"]) for row in rows] == [
+        (beta, label) for beta in (0.5, 1) for label in ("mean-field", "bethe, newton")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("solve glass.uai -r bethe -m newton", "use --method message-passing or double-loop"),
+        ("solve three.uai -r sum-of-squares", "use --relaxation mean-field or bethe or sherali-adams"),
+        ("solve ferro.uai -r sum-of-squares --solver SCIPY", "CLARABEL and SCS do"),
+        ("compare ferro.uai --beta 0.5,1,2", "put spaces between values"),
+        ("certify ferro.uai --means", "--marginals all"),
+    ],
+)
+def test_advice_is_spelled_as_it_must_be_typed(run, line, advice):
+    ci.write(ci.IsingModel(np.zeros((3, 3)), terms={(0, 1, 2): 1}), "three.uai")
+    result = run(line)
+    assert result.status == 2 and advice in result.err
+
+
+def test_a_check_without_the_evidence_says_to_give_it(run):
+    assert run("certify ferro.uai --evidence seen.evid --out proof.json").status == 0
+    result = run("check proof.json ferro.uai")
+    assert result.status == 1 and "--evidence" in result.err

@@ -217,3 +217,13 @@ def test_dask_gives_the_same_table_though_a_worker_is_killed(table, tmp_path, mo
     with cluster, distributed.Client(cluster) as client:
         result = run(executor=client)
     assert mark.exists() and same(result, table)
+
+
+def test_rounding_noise_puts_no_bound_on_the_wrong_side():
+    (row,) = ci.compare(MODELS["glass"], ci.MeanField())
+    noisy, wrong = (str(Comparison((replace(row, gap=gap),))) for gap in (9e-16, 9e-9))
+    assert "e-16" not in noisy and "+9e-09" in wrong
+
+
+def test_every_table_of_a_sweep_names_its_beta():
+    assert "glass at β = 1\n" in str(run())

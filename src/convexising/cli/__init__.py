@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from convexising.cli import certifying, comparing, models, solving
+from convexising.cli import certifying, choices, comparing, models, solving
 from convexising.cli.terminal import fail
 from convexising.core.errors import ConvexisingError, InputError
 
@@ -59,9 +59,9 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(comparing.spread_numbers(words) if words[:1] == ["compare"] else words, prog_name="convexising")
+        app(comparing.spread_lists(words) if words[:1] == ["compare"] else words, prog_name="convexising")
     except InputError as error:
-        fail(str(error), 2)
+        fail(choices.with_typed_names(str(error)), 2)
     except ConvexisingError as error:
         fail(str(error), 1)
     except MemoryError:

@@ -61,6 +61,8 @@ def certify(
         )
         for name in c.given(digits=digits, method=method, eps=eps, solver=solver, side=side, **shape):
             raise InputError(f"{c.as_flag(name)} needs --relaxation; for log Z, give --width or --seconds")
+        if means:
+            raise InputError("--means needs --relaxation; for the model's own, give --marginals all")
     limits: dict[str, Any] = {
         "digits": digits,
         "seconds": seconds,
@@ -105,7 +107,10 @@ def check(
             bounds = loaded.check(model, **limits)
         except ci.CertificateError as error:
             subject = "" if file is None else f" for {file}"
-            raise ci.CertificateError(f"{certificate} does not hold{subject}: {error}") from None
+            hint = ". Give the --beta and --evidence that certify had" * (
+                model is not None and model.n == loaded.model.n and "another model" in str(error)
+            )
+            raise ci.CertificateError(f"{certificate} does not hold{subject}: {error}{hint}") from None
     if not as_json:
         show(f"The proof holds for {file or f'the model inside it, {loaded.model!r}'}.")
     _report(bounds, means, as_json)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -78,8 +79,22 @@ def as_flag(setting: str) -> str:
     return "--table-width" if setting == "width" else f"--{setting.replace('_', '-')}"
 
 
+def with_typed_names(message: str) -> str:
+    """The library ends a refusal with the classes that do apply; here they are spelled as options."""
+    cause, _, advice = message.rpartition("; use ")
+    names = re.split(", | or ", advice)
+    for flag, known in (("--method", METHOD_NAMES), ("--relaxation", RELAXATION_NAMES)):
+        if cause and all(is_among(name, known) for name in names):
+            return f"{cause}; use {flag} {' or '.join(map(_spelled, names))}"
+    return message
+
+
+def is_among(name: str, names: str) -> bool:
+    return _spelled(name) in re.split(", | or ", names)
+
+
 def _spelled(name: str) -> str:
-    return name.lower().replace("_", "-").replace("–", "-")
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[_–]", "-", name).lower()
 
 
 def _settings_of(kind: Any) -> set[str]:

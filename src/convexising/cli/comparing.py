@@ -14,18 +14,28 @@ from convexising.cli.workers import executor_for
 from convexising.core.errors import InputError
 
 _LISTS_OF_NUMBERS = ("--beta", "--level", "--table-width")
+_LISTS = (*_LISTS_OF_NUMBERS, "--relaxation", "-r")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 _PICTURES = ("png", "svg", "pdf")
 
 
-def spread_numbers(words: list[str]) -> list[str]:
+def spread_lists(words: list[str]) -> list[str]:
     """Turn `--beta 1 2` into `--beta 1 --beta 2`, since the parser takes one value for each option."""
     spread: list[str] = []
     for word in words:
-        if len(spread) >= 2 and spread[-2] in _LISTS_OF_NUMBERS and _NUMBER.fullmatch(word):
+        if len(spread) >= 2 and _continues(spread[-2], word):
             spread.append(spread[-2])
-        spread.append(word)
+        spread += word.split("=", 1) if word.partition("=")[0] in _LISTS else [word]
+        if len(spread) >= 2 and spread[-2] in _LISTS and "," in spread[-1]:
+            raise InputError(f"{spread[-2]} {spread[-1]}: put spaces between values, and a point in decimals")
     return spread
+
+
+def _continues(option: str, word: str) -> bool:
+    """Whether the word is one more value for the option, and not a file."""
+    if option in _LISTS_OF_NUMBERS:
+        return bool(_NUMBER.fullmatch(word))
+    return option in _LISTS and c.is_among(word.partition(":")[0], c.RELAXATION_NAMES)
 
 
 def compare(
@@ -35,9 +45,7 @@ def compare(
     beta: Annotated[list[float] | None, o.option("B...", "Scale each model by each of these.")] = None,
     relaxation: Annotated[
         list[str] | None,
-        o.option(
-            "R[:M]", f"{c.RELAXATION_NAMES}, and perhaps a method. May be repeated.", "--relaxation", "-r"
-        ),
+        o.option("R[:M]...", f"{c.RELAXATION_NAMES}, each perhaps with a method.", "--relaxation", "-r"),
     ] = None,
     level: Annotated[
         list[int] | None, o.option("K...", "Sherali–Adams levels; by default those that fit.")

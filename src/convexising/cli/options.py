@@ -52,7 +52,7 @@ def load(file: str, evidence: str | None, format: str | None, beta: float | None
 
     if file == evidence == "-":
         raise InputError("standard input cannot hold both the model and the evidence")
-    source = read_file(file, evidence, format)
+    source = read_file(file, evidence, format and format.lower())
     return source if beta is None else replace(source, model=source.model.scaled(beta))
 
 

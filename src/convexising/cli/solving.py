@@ -155,9 +155,10 @@ def _summary(estimate: Any, means: bool) -> str:
         "method": estimate.method,
     }
     if estimate.relaxation != "exact":
-        reach = "its global optimum" if estimate.is_global else "not known to be its global optimum"
+        reach = f"{'within tolerance of' if estimate.is_global else 'not known to be'} its global optimum"
         outcome = f"tolerance {estimate.tolerance:.1g}" if estimate.converged else "not converged"
-        lines["method"] += f", {estimate.iterations} steps, {outcome}"
+        steps = f"{estimate.iterations} step{'s' * (estimate.iterations != 1)}"
+        lines["method"] += f", {steps}, {outcome}"
         lines["relaxation"] = f"{estimate.relaxation}, {reach}"
     if estimate.note:
         lines["note"] = estimate.note

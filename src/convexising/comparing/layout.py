@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
 from typing import NamedTuple
 
-from convexising.comparing.rows import Row, by_case, case_name
+from convexising.comparing.rows import Row, by_case, case_name, shown_gap
 from convexising.formats.text import printable
 
 _WIDTH = 80
@@ -38,6 +38,7 @@ def as_html(rows: Iterable[Row]) -> str:
 
 
 def _sections(rows: list[Row]) -> Iterator[_Section]:
+    several_betas = len({row.beta for row in rows}) > 1
     for (model, beta), case in by_case(rows).items():
         ladder = sorted(case, key=lambda row: math.inf if row.value is None else -row.value)
         size = max(abs(each or 1) for row in case for each in (row.value, row.log_z, row.log_z_upper))
@@ -49,13 +50,18 @@ def _sections(rows: list[Row]) -> Iterator[_Section]:
             _proof_cells(row, style) for row in ladder if (row.proved_lower, row.proved_upper) != (None, None)
         ]
         tables = [_without_empty_columns(each) for each in ([cells for _, cells in lines], proofs) if each]
-        notes = [f"{row.label}: {row.note}" for row in ladder if row.note]
-        yield _Section(case_name(model, beta), tables, notes)
+        notes = [f"{row.label}: {_without_subject(row)}" for row in ladder if row.note]
+        yield _Section(case_name(model, beta, several_betas), tables, notes)
+
+
+def _without_subject(row: Row) -> str:
+    return (row.note or "").removeprefix(f"{row.relaxation} by ")
 
 
 def _cells(row: Row, style: str) -> dict[str, str]:
     mark = "!" if row.status != "ok" else "" if row.is_global else "*"
-    gap = "" if row.gap is None else _brief(row.gap, 4)
+    exact_gap = shown_gap(row)
+    gap = "" if exact_gap is None else _brief(exact_gap, 4)
     if row.gap is None and row.gap_lower is not None and row.gap_upper is not None:
         gap = " to ".join(dict.fromkeys(_brief(end, 2) for end in (row.gap_lower, row.gap_upper)))
     return {

@@ -85,6 +85,11 @@ def _difference(a: float | None, b: float | None) -> float | None:
     return None if a is None or b is None else a - b
 
 
+def shown_gap(row: Row) -> float | None:
+    """The gap, or 0 if it is only rounding, whose sign would put a bound on the wrong side of log Z."""
+    return 0.0 if row.gap and abs(row.gap) <= 1e-14 * max(1, abs(row.log_z or 0)) else row.gap
+
+
 def short_name(relaxation: str) -> str:
     """The name with level and conditioning as k and j, so that a table fits a terminal."""
     name = re.sub(r"[(,] ?", " ", relaxation).replace(")", "")
@@ -99,5 +104,5 @@ def by_case(rows: Iterable[Row]) -> dict[tuple[str, float], list[Row]]:
     return cases
 
 
-def case_name(model: str, beta: float) -> str:
-    return model if beta == 1 else f"{model} at β = {beta:.10g}"
+def case_name(model: str, beta: float, among_others: bool = False) -> str:
+    return model if beta == 1 and not among_others else f"{model} at β = {beta:.10g}"

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from convexising.comparing.rows import Row, by_case, case_name
+from convexising.comparing.rows import Row, by_case, case_name, shown_gap
 from convexising.core.errors import InputError
 from convexising.plots import style
 
@@ -38,12 +38,14 @@ def ladder(comparison: Iterable[Row], *, ax: Axes | None = None) -> Axes:
             ax.plot([log_z, row.value], [height, height], color="0.7", linewidth=1)
         ax.plot(row.value, height, **style.marker(row.kind))
         side = 1 if row.value >= (log_z if log_z is not None else lower or 0) else -1
-        text = f"{row.value:.6g}" if row.gap is None else f"{row.gap:+.3g}".replace("-", "−")
+        gap = shown_gap(row)
+        text = f"{row.value:.6g}" if gap is None else f"{gap:+.3g}".replace("-", "−") if gap else "0"
         place: dict[str, Any] = {"textcoords": "offset points", "ha": "left" if side > 0 else "right"}
         ax.annotate(text, (row.value, height), (8 * side, 0), va="center", fontsize="small", **place)
     ax.set_yticks(range(len(rows)), [style.plain(_label(row)) for row in rows])
     ax.use_sticky_edges = False
     ax.margins(x=0.32)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     ax.set(ylim=(-0.7, len(rows) - 0.3), title=style.plain(case_name(*name)))
     ax.set_xlabel("value" if log_z is None else "value, with its gap to log Z")
     style.legend(ax, handles, beside=True)
