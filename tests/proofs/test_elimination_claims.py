@@ -166,3 +166,18 @@ def mini_buckets(steps, rows, weights=None, tangents=()):
 def test_malformed_claims_are_refused(claim, failure):
     with pytest.raises(CertificateError, match=failure):
         check_claim(claim, draw.ring(3, 1.0))
+
+
+def test_cost_counts_small_pieces_that_are_added_to_a_wide_one():
+    def cost(width, leaves=1000):
+        widths = np.r_[width, np.ones(leaves, int), np.zeros(width, int)]
+        distances = np.r_[leaves + 1 + np.arange(width), leaves - np.arange(leaves)]
+        return PrunedElimination(np.arange(len(widths)), widths, distances).cost(draw.ring(len(widths), 1.0))
+
+    assert cost(25).seconds > 1000 * 2**24 * 1e-10
+
+
+def test_a_split_model_too_large_to_count_is_refused():
+    claim = replace(mini_buckets([0, 1, 2], [[0, 1]]), steps=np.zeros(4_000_000, dtype=np.uint8))
+    with pytest.raises(CertificateError, match="more than"):
+        check_claim(claim, draw.ring(3, 1.0))

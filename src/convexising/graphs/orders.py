@@ -45,7 +45,20 @@ class Graph(NamedTuple):
     @classmethod
     def of(cls, n: int, blocks: list[Ints]) -> "Graph":
         """Join the spins that share a row of one of these blocks."""
-        links = [rows[:, pair] for rows in blocks for pair in combinations(range(rows.shape[1]), 2)]
+        return cls._of_links(
+            n, [rows[:, pair] for rows in blocks for pair in combinations(range(rows.shape[1]), 2)]
+        )
+
+    @classmethod
+    def for_order(cls, blocks: list[Ints], order: Ints) -> "Graph":
+        """Join each row's first spin in this order to the others. Its elimination joins the rest."""
+        step_of = np.argsort(order)
+        firsts = [order[step_of[rows].min(axis=1)].repeat(rows.shape[1]) for rows in blocks]
+        links = [np.column_stack([first, rows.ravel()]) for first, rows in zip(firsts, blocks, strict=True)]
+        return cls._of_links(len(order), [pairs[pairs[:, 0] != pairs[:, 1]] for pairs in links])
+
+    @classmethod
+    def _of_links(cls, n: int, links: list[Ints]) -> "Graph":
         pairs = np.concatenate([np.empty((0, 2), dtype=np.int64), *links])
         matrix = sp.csr_array((np.ones(len(pairs), dtype=bool), pairs.T), shape=(n, n))
         return cls._from_matrix(matrix + matrix.T)
@@ -103,6 +116,8 @@ def find_order(
 
     The search takes about `effort` times as long as one elimination in the order that it returns.
     """
+    if model.degree > widest + 1:
+        return None
     graph = Graph.of_model(model)
     return None if _has_wide_part(graph, widest) else _search(graph, widest, effort, seed)
 

@@ -27,7 +27,7 @@ class Elimination:
     """
 
     def __init__(self, n: int, blocks: list[Ints], order: Ints) -> None:
-        scopes = orders.scopes(orders.Graph.of(n, blocks), order)
+        scopes = orders.scopes(orders.Graph.for_order(blocks, order), order)
         if scopes is None:
             raise TooLargeError(f"this order joins more than {orders.WIDEST} spins in one table")
         self._order = order

@@ -15,8 +15,10 @@ from convexising.methods.elimination.mini_buckets import MiniBucketBound
 from convexising.methods.elimination.partition import weakest_fill_order
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
+from convexising.proofs.claims.mini_buckets import MOST_NUMBERS
 
-_MOST_TERMS = 80_000  # keeps the claim to a few megabytes
+_MOST_TERMS = 80_000
+_MOST_NUMBERS = MOST_NUMBERS // 3  # keeps the claim to a few megabytes
 _MOST_SPINS_FOR_SQUARES = 3000  # beyond it they reach too few spins to repay their slower descent
 _PILOT_WIDTH = 9
 _SETTLED = 2e-5  # a spin
@@ -89,9 +91,9 @@ class MiniBucketProver(Prover):
             return None
         if 12 * needed < left and (order := self._untried_order()) is not None:
             rival = MiniBucketBound(self.model, order, latest.width, latest.most_squares)
-            if _table_bytes(rival) <= self.memory / 2:
+            if self._fullness(rival) <= 1:
                 return rival
-        growth = min((left - needed + tables) / tables, self.memory / 2 / _table_bytes(latest))
+        growth = min((left - needed + tables) / tables, 1 / self._fullness(latest))
         wider = self._build(self._best.order, latest.width + math.ceil(math.log(growth, _GROWTH)))
         return wider if wider.width > latest.width or wider.squares > 1.5 * latest.squares else None
 
@@ -125,10 +127,18 @@ class MiniBucketProver(Prover):
             # Tables that take no longer than the rest of an evaluation are always worth their time.
             tables = self._table_seconds(bound)
             rest = self._evaluation_seconds(bound) - tables
-            excess = max(tables / max(each - rest, rest), _table_bytes(bound) / (self.memory / 2))
+            excess = max(tables / max(each - rest, rest), self._fullness(bound))
             if excess <= 1 or width == 1:
                 return bound
             width = max(width - max(min(round(math.log2(excess)), width // 2), 1), 1)
+
+    def _fullness(self, bound: MiniBucketBound) -> float:
+        """Above 1 if the tables pass their share of the memory, or the claim its greatest size."""
+        if bound.claim_numbers > _MOST_NUMBERS:
+            return _GROWTH * bound.claim_numbers / _MOST_NUMBERS
+        # Beside the biases it keeps entropies, and the checker's tables may be there too.
+        checker = 64 * min(2**bound.width, bound.elimination.plan.entries)
+        return (2 * bound.elimination.memory() + checker) / (self.memory / 2)
 
     def _table_seconds(self, bound: MiniBucketBound) -> float:
         return self._slowness * _SECONDS_PER_ENTRY * bound.elimination.plan.entries
@@ -153,8 +163,3 @@ class MiniBucketProver(Prover):
             best = descent.best()
             if best.value < (self._best.value if self._best else math.inf):
                 self._best = _Found(best.value, descent.bound.order, descent.bound.claim(best))
-
-
-def _table_bytes(bound: MiniBucketBound) -> float:
-    """Beside the biases it keeps entropies, and the checker's tables may be there too."""
-    return 2 * bound.elimination.memory() + 64 * min(2**bound.width, bound.elimination.plan.entries)

@@ -49,6 +49,7 @@ class MiniBucketBound:
         self._floors = _LEAST_WEIGHT / np.maximum(np.bincount(self._spins) / 10, 1)[self._spins]
         self._spare = 1 - self._by_spin(self._floors)
         self._share_terms()
+        self.claim_numbers = len(self._spins) + sum(rows.size for rows in self._blocks)
         self.is_exact = len(buckets) == n and model.degree <= width + 1
 
     def _share_terms(self) -> None:

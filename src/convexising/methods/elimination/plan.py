@@ -95,7 +95,8 @@ def _stack(parents: Ints, widths: Ints, masks: Ints) -> tuple[Ints, Ints, Ints]:
         side[step] = 1 - side[parents[step]]
     offsets, top, peaks = np.empty(n, np.int64), np.zeros(2, np.int64), np.zeros(2, np.int64)
     adds, latest_child = np.zeros(n, np.int64), np.zeros(n + 1, np.int64)
-    for step in schedule:
+    for place in range(n):
+        step = schedule[place]
         parent = parents[step]
         if widths[step] >= _SHARED_WIDTH and consumed[parent] and masks[latest_child[parent]] == masks[step]:
             adds[step], offsets[step] = 1, offsets[latest_child[parent]]

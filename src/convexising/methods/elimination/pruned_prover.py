@@ -40,6 +40,9 @@ class PrunedProver(Prover):
         self._widest = min(int(math.log2(max(memory / _BYTES_PER_ENTRY / 2, 1))), orders.WIDEST)
         self._widest = min(self._widest, int(memory / 2 / _BYTES_PER_SLOT / max(model.n, 1)))
         self._pilot_width, self._can_grow = 0, True
+        self._exponent = (
+            1.7  # the price falls as this power of the work: 2 on warm lattices, less on critical
+        )
 
     def improve(self, seconds: float) -> Claim | None:
         deadline = time.monotonic() + seconds
@@ -86,14 +89,17 @@ class PrunedProver(Prover):
             return False
         # A stepping stone is kept small beside the search that follows it.
         growth = room if room <= _MOST_GROWTH else min(_MOST_GROWTH, room / 10)
-        # On lattices, work goes about as price^(−1/2).
-        price = (last.price or last.loss / last.work[-1]) / growth**2
+        last_price = last.price or last.loss / last.work[-1]
+        price = last_price / growth**self._exponent
         width = min(int(last.claim.widths.max() + math.log2(growth)) + 3, self._widest)
         timetable = last.work * (growth * last.seconds / last.work[-1])
         order = last.claim.order.astype(np.int64)
         found = search_scopes(self.model, order, width, self.memory / 4, price, timetable)
         if found and width == self._widest and found.work[-1] < 1.05 * last.work[-1] and last.price:
             self._can_grow = found.seconds > timetable[-1] / 2
+        if found and found.work[-1] > 2 * last.work[-1]:
+            exponent = math.log(last_price / found.price) / math.log(found.work[-1] / last.work[-1])
+            self._exponent = min(max(exponent, 1.1), 2.3)
         return self._consider(found) and growth < room
 
     def _consider(self, found: Pruning | None) -> bool:

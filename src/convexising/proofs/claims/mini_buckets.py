@@ -17,6 +17,7 @@ from convexising.proofs.elimination.tables import UNIT
 from convexising.proofs.witness import floats, integers, permutation, require, sequence
 
 _LEAST, _MOST = 1e-9, 1e150
+MOST_NUMBERS = 3_000_000  # so that merely counting the cost needs little memory
 
 
 class _Split(NamedTuple):
@@ -46,12 +47,14 @@ class MiniBuckets(Claim):
     tangents: Floats
 
     def _split(self, model: IsingModel) -> _Split:
+        copies = sequence("the copies", self.copies, np.ndarray)
+        numbers = sum(map(np.size, (self.steps, self.tangents, *copies)))
+        require(numbers <= MOST_NUMBERS, f"its split model holds more than {MOST_NUMBERS} numbers")
         steps = integers("the steps", self.steps, (None,), 0, model.n - 1)
         require(
             (np.diff(steps) >= 0).all() and len(np.unique(steps)) == model.n,
             "its steps must list every spin in turn",
         )
-        copies = sequence("the copies", self.copies, np.ndarray)
         coefficients = sequence("the coefficients", self.coefficients, np.ndarray, len(copies))
         blocks = [Terms(np.empty((0, 1), dtype=np.int64), np.empty(0))]
         for rows, values in zip(copies, coefficients, strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 
 from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
+from convexising.core.resources import require_memory
 from convexising.graphs.orders import WIDEST
 from convexising.proofs.bounds import Bounds
 from convexising.proofs.claim import Claim, Cost
@@ -30,6 +31,7 @@ class PrunedElimination(Claim):
     def _schedule(self, model: IsingModel) -> Schedule:
         order = permutation("the order", self.order, model.n)
         widths = integers("the widths", self.widths, (model.n,), 0, WIDEST)
+        require_memory(100 * int(widths.sum()), "reading its scopes", "use a larger machine")
         distances = integers("the distances", self.distances, (int(widths.sum()),), 1, model.n)
         starts = np.concatenate([[0], np.cumsum(widths)])
         return Schedule(order, starts, np.repeat(np.arange(model.n), widths) + distances)

@@ -90,7 +90,7 @@ class Schedule:
     @classmethod
     def exact(cls, blocks: Iterable[Terms], order: Ints) -> Self:
         """The scopes with which nothing is pruned."""
-        found = orders.scopes(orders.Graph.of(len(order), [block.spins for block in blocks]), order)
+        found = orders.scopes(orders.Graph.for_order([block.spins for block in blocks], order), order)
         if found is None:
             raise CertificateError(f"its order joins more than {orders.WIDEST} spins in one table")
         return cls(order, *found)
@@ -99,11 +99,15 @@ class Schedule:
     def widths(self) -> Ints:
         return np.diff(self.starts)
 
+    def _pieces(self) -> tuple[Ints, Ints]:
+        """For each piece, the step that makes it and the number of spins in its table."""
+        makers = np.repeat(np.arange(len(self.order)), self.widths)
+        return makers, self.starts[makers + 1] - np.arange(len(makers)) - 1
+
     @cached_property
     def _store(self) -> int:
         """Entries that hold, for each size of piece, the most that wait at one time."""
-        makers = np.repeat(np.arange(len(self.order)), self.widths)
-        bits = self.starts[makers + 1] - np.arange(len(makers)) - 1
+        makers, bits = self._pieces()
         total = 0
         for size in range(self.widths.max(initial=0)):
             made, used = (
@@ -114,7 +118,12 @@ class Schedule:
 
     def cost(self, passes: int = 1) -> Cost:
         entries, pieces = np.ldexp(1.0, self.widths), np.bincount(self.scopes, minlength=len(self.order))
-        seconds = entries @ (_SECONDS_PER_ENTRY + _SECONDS_PER_PIECE_ENTRY * pieces)
+        # Each piece may be added to a table as wide as the step's scope or its widest piece.
+        widest = self.widths.copy()
+        np.maximum.at(widest, self.scopes, self._pieces()[1])
+        seconds = (
+            _SECONDS_PER_ENTRY * entries.sum() + _SECONDS_PER_PIECE_ENTRY * np.ldexp(1.0, widest) @ pieces
+        )
         seconds += 5e-4 + _SECONDS_PER_PIECE * (len(self.order) + len(self.scopes))
         doubles = (
             self._store + WORK_TABLES * entries.max(initial=1) + 8 * len(self.scopes) + 16 * len(entries)
