@@ -128,7 +128,7 @@ def test_extreme_models(model, relaxation, method):
     assert estimate.value == pytest.approx(brute_force(model).log_z, abs=estimate.tolerance + 1e-9, rel=0)
 
 
-@pytest.mark.parametrize("scale", [1e-200, 1e6, 1e50])
+@pytest.mark.parametrize("scale", [1e-200, 1e6, 3e99])
 @pytest.mark.parametrize("degree", [None, 2])
 def test_any_scale_of_couplings(scale, degree):
     model = random_model(1, 4, scale)

@@ -16,11 +16,13 @@ _CHOICE_EMPHASIS = 0.1
 _MATRIX_EMPHASIS = 0.1
 # The products never aim below this share of the true gap, which lags when the point is far from central.
 _LEAST_AIM = 0.1
+# A step goes this share of the way to the boundary; less by _CAUTION after the gap grows _SETBACK-fold.
 _STEP_SHARE = 0.95
 _SETBACK = 10
 _CAUTION = 0.1
 _TRUSTED_LENGTH = 0.5
 _CORRECTIONS = 2
+# The residual that a linear solve may leave, as a share of the complementarity.
 _SOLVE_ACCURACY = 1e-3
 
 
@@ -95,7 +97,7 @@ class Path:
         predicted = point.moved(predictor, length).complementarity()
         # A predictor that is blocked early says little about second-order terms.
         trust = min(1, length / _TRUSTED_LENGTH) ** 2
-        aim = min(total, max(predicted**3 / total**2, _LEAST_AIM * gap))
+        aim = min(total, max(total * (predicted / total) ** 3, _LEAST_AIM * gap))
         targets = Products(*(aim / self.total_emphasis * each for each in self.emphasis))
         parts = zip(targets, products, predictor.products(), strict=True)
         changes = Products(*(target - now - trust * second_order for target, now, second_order in parts))
