@@ -24,6 +24,7 @@ class _Policy(NamedTuple):
 
     reuses: bool = True
     remembers: bool = True
+    memory: float | None = None
     # In this thread's processor time.
     count_until: float = math.inf
 
@@ -42,19 +43,24 @@ def check_within(
 ) -> Bounds:
     """`check_claims` for claims from anywhere, refused if it would take more than these limits."""
     # Results are not kept, because many claims that each fit in memory would then not fit together.
-    token = _policy.set(_Policy(reuse, False, time.thread_time() + max(seconds, _SHORTEST_COUNT)))
+    token = _policy.set(_Policy(reuse, False, memory, time.thread_time() + max(seconds, _SHORTEST_COUNT)))
     try:
         cost = cost_of(claims, model)
         if cost.seconds > seconds:
             raise _too_slow(f"about {cost.seconds:.3g} s", seconds)
-        require_memory(cost.memory, "checking this certificate", "allow more memory if there is any", memory)
-        _policy.set(_Policy(reuse, False))
+        require_room(cost.memory, "checking this certificate")
+        _policy.set(_Policy(reuse, False, memory))
         return check_claims(claims, model)
     except _CountTooLongError:
         # Counting builds the models that nested claims speak of, and the check would build them again.
         raise _too_slow("too long even to count", seconds) from None
     finally:
         _policy.reset(token)
+
+
+def require_room(needed: float, what: str) -> None:
+    """Refuse more bytes than this check may use. A `cost` that itself needs many calls it first."""
+    require_memory(needed, what, "allow more memory if there is any", _policy.get().memory)
 
 
 def _too_slow(duration: str, seconds: float) -> TooLargeError:
@@ -81,6 +87,9 @@ def _naming(claim: Claim) -> Iterator[None]:
     require(isinstance(claim, Claim), f"a {type(claim).__name__} stands where a claim should")
     try:
         yield
+    except TooLargeError:
+        # A lack of memory says nothing against the proof.
+        raise
     except (ConvexisingError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise CertificateError(f"the {claim.kind} claim fails: {error}") from error
 

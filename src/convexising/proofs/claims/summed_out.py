@@ -8,9 +8,9 @@ from convexising.core import walsh
 from convexising.core.arrays import Flags, Ints
 from convexising.core.functions import log_2cosh
 from convexising.core.model import IsingModel
-from convexising.core.resources import require_memory
 from convexising.core.terms import Terms
 from convexising.proofs.bounds import Bounds
+from convexising.proofs.checking import require_room
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.claims.split import check_part, cost_of_parts
 from convexising.proofs.elimination.tables import UNIT
@@ -38,7 +38,7 @@ def summed_out(model: IsingModel, chosen: Flags) -> tuple[IsingModel, float]:
     neighbours = np.unique(np.concatenate(links))
     widths = np.bincount(neighbours // max(model.n, 1), minlength=model.n)
     require(widths.max(initial=0) <= MOST_NEIGHBOURS, "a spin that is summed out has too many neighbours")
-    require_memory(400 * np.ldexp(1.0, widths[chosen]).sum(), "summing out", "use a larger machine")
+    require_room(400 * np.ldexp(1.0, widths[chosen]).sum(), "summing out")
     ends = np.cumsum(widths)
     for width in np.unique(widths[chosen]).tolist():
         group = np.flatnonzero(chosen & (widths == width))
