@@ -1,12 +1,16 @@
 """The benchmark families. Each takes a seed and draws a fresh model."""
 
+import os
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from convexising.graphs import generators as draw
 from convexising.graphs.generators import normal, uniform
 
+# Public reference models, which are not part of the project.
+DATA = Path(os.environ.get("CONVEXISING_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CRITICAL_BETHE_COUPLING = float(np.arctanh(1 / 3))
 
 HARD = {
