@@ -81,6 +81,11 @@ class Graph(NamedTuple):
         return self._from_matrix(matrix[spins][:, spins])
 
 
+def starts_of(counts: Ints) -> Ints:
+    """Where each of some lists starts when they are laid end to end, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(counts)])
+
+
 def scopes(graph: Graph, spins: Ints, widest: int = WIDEST) -> tuple[Ints, Ints] | None:
     """The later steps that each step joins, sorted, as (starts, steps); None if wider than `widest`."""
     fits, starts, steps = later_neighbours(*graph, np.array(spins, dtype=np.int64), widest)

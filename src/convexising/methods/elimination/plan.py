@@ -10,6 +10,7 @@ import numpy as np
 
 from convexising.core.arrays import Ints
 from convexising.core.compiled import kernel
+from convexising.graphs import orders
 
 _SHARED_WIDTH = 10
 
@@ -45,7 +46,7 @@ def lay_out(starts: Ints, scopes: Ints, blocks: list[Ints]) -> Plan:
     members = np.concatenate([rows.ravel() for rows in blocks])
     child_masks = _masks(starts, scopes, parents, starts, scopes)
     schedule, offsets, adds = _stack(parents, widths, child_masks)
-    kept, kept_offsets = _running(1 << widths[schedule]), np.empty(n, dtype=np.int64)
+    kept, kept_offsets = orders.starts_of(1 << widths[schedule]), np.empty(n, dtype=np.int64)
     kept_offsets[schedule] = kept[:-1]
     return Plan(
         widths,
@@ -53,7 +54,7 @@ def lay_out(starts: Ints, scopes: Ints, blocks: list[Ints]) -> Plan:
         *_grouped(np.where(adds, n, parents), n),
         child_masks,
         *_grouped(owners, n),
-        _masks(starts, scopes, owners, _running(degrees), members),
+        _masks(starts, scopes, owners, orders.starts_of(degrees), members),
         offsets,
         adds,
         kept_offsets,
@@ -61,12 +62,8 @@ def lay_out(starts: Ints, scopes: Ints, blocks: list[Ints]) -> Plan:
     )
 
 
-def _running(counts: Ints) -> Ints:
-    return np.concatenate([[0], np.cumsum(counts)])
-
-
 def _grouped(owners: Ints, n: int) -> tuple[Ints, Ints]:
-    return _running(np.bincount(owners, minlength=n)), np.argsort(owners, kind="stable")
+    return orders.starts_of(np.bincount(owners, minlength=n)), np.argsort(owners, kind="stable")
 
 
 @kernel

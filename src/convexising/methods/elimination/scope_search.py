@@ -78,7 +78,7 @@ def search_scopes(
 def _pace(spent: float, due: float, total: float) -> float:
     """A factor on the price: above 1 when less time is left than the timetable needs."""
     needed, left = 1.03 * total - due, max(1.03 * total - spent, 1e-3 * total)
-    return max(needed / left, 0.5) ** 8
+    return max(needed / left, 0.5) ** 4
 
 
 @kernel

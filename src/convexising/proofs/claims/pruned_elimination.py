@@ -7,7 +7,7 @@ import numpy as np
 from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
-from convexising.graphs.orders import WIDEST
+from convexising.graphs.orders import WIDEST, starts_of
 from convexising.proofs.bounds import Bounds
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.elimination.enclosure import Schedule
@@ -33,8 +33,7 @@ class PrunedElimination(Claim):
         widths = integers("the widths", self.widths, (model.n,), 0, WIDEST)
         require_memory(100 * int(widths.sum()), "reading its scopes", "use a larger machine")
         distances = integers("the distances", self.distances, (int(widths.sum()),), 1, model.n)
-        starts = np.concatenate([[0], np.cumsum(widths)])
-        return Schedule(order, starts, np.repeat(np.arange(model.n), widths) + distances)
+        return Schedule(order, starts_of(widths), np.repeat(np.arange(model.n), widths) + distances)
 
     def cost(self, model: IsingModel) -> Cost:
         return self._schedule(model).cost(passes=2)

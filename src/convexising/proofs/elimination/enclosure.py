@@ -40,8 +40,8 @@ def polynomial(blocks: Iterable[Terms], order: Ints) -> Polynomial:
     members = np.concatenate([each.ravel() for each in rows])
     by_owner = np.argsort(owners, kind="stable")
     return Polynomial(
-        _running(np.bincount(owners, minlength=len(order))),
-        _running(degrees[by_owner]),
+        orders.starts_of(np.bincount(owners, minlength=len(order))),
+        orders.starts_of(degrees[by_owner]),
         members[np.argsort(np.repeat(owners, degrees), kind="stable")],
         np.concatenate([block.coefficients for block in listed])[by_owner],
     )
@@ -181,7 +181,3 @@ class Schedule:
 def exact_schedule(model: IsingModel, order: Ints) -> Schedule:
     """`Schedule.exact` for an order that may have come from anywhere."""
     return Schedule.exact(model.blocks, permutation("the order", order, model.n))
-
-
-def _running(counts: Ints) -> Ints:
-    return np.concatenate([[0], np.cumsum(counts)])
