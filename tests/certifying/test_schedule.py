@@ -75,5 +75,11 @@ def test_a_poor_first_result_does_not_bury_the_winner():
     assert Simulation(steady=(BOTH, lambda t: 6 * t**-0.05), late=late).run(30).bounds.log_z.upper < 3.5
 
 
+def test_a_prover_that_leaps_and_then_stalls_is_dropped():
+    stalls = (UPPER, lambda t: None if t < 0.2 else 140.0 if t < 0.5 else 16.0)
+    run = Simulation(steady=(BOTH, lambda t: 11 * t**-0.03), stalls=stalls).run(30)
+    assert sum(run.slices["stalls"]) < 4
+
+
 def test_a_prover_that_needs_a_long_slice_is_offered_one():
     assert Simulation(slow=(BOTH, lambda t: 1.0 if t > 25 else None)).run(30).width == 2

@@ -76,7 +76,8 @@ class Arm:
             return None
         seconds, distance = points.pop()
         rates = [math.log(earlier / distance) / math.log(seconds / then) for then, earlier in points]
-        return seconds, distance, sum(rates) / len(rates) if rates else _FIRST_RATE
+        # The step before the last steadies the rate, but a prover that has stalled is not saved by it.
+        return seconds, distance, min(rates[0], 1.5 * rates[-1]) if rates else _FIRST_RATE
 
 
 def arms_for(goals: list[Goal], memory: float, exact_memory: float, seed: int) -> list[Arm]:

@@ -1,10 +1,14 @@
 """Coordinate ascent over blocks: each in turn becomes the exact response to the moments of the others."""
 
+import math
+import time
+
 import numpy as np
 import scipy.sparse as sp
 
 from convexising.core.arrays import Floats, Ints, sum_by
 from convexising.core.model import IsingModel
+from convexising.core.progress import out_of_time
 from convexising.methods.elimination.core import Elimination
 from convexising.methods.fixed_point.mean_field_sweeper import ascend
 from convexising.methods.lower_bounds.partition import CORE, Plan
@@ -12,12 +16,16 @@ from convexising.proofs.claim import Claim
 from convexising.proofs.claims.independent_blocks import Fragments, IndependentBlocks, row_products
 from convexising.proofs.claims.summed_out import SummedOut, summed_out
 
+_MOST_SWEEPS = 30
+_MOST_STARTS = 10
+_SETTLED = 1e-3  # of the plan's loss
+
 
 class BlockAscent:
     """The distribution that a plan describes, from a start with these means."""
 
     def __init__(self, model: IsingModel, plan: Plan, means: Floats) -> None:
-        self._model, self._start, self._is_core = model, means, plan.rounds == CORE
+        self._model, self._is_core = model, plan.rounds == CORE
         self._chosen = [plan.rounds[plan.rounds >= number] == number for number in range(CORE)]
         self._chosen = [chosen for chosen in self._chosen if chosen.any()]
         for chosen in self._chosen:
@@ -25,9 +33,13 @@ class BlockAscent:
         self._constant, self._labels = model.constant, plan.blocks[self._is_core]
         self._order = np.lexsort((plan.ranks[self._is_core], self._labels))
         self._fragments = Fragments.of(model, self._labels)
-        self._moments = np.concatenate([means[self._is_core][rows].prod(1) for rows in self._fragments.spins])
-        self._weights = np.zeros(len(self._moments))
+        self._weights = np.zeros(self._fragments.factors.shape[1])
         self._blocks = self._build_blocks()
+        self.start(means)
+
+    def start(self, means: Floats) -> None:
+        self._start = means
+        self._moments = np.concatenate([means[self._is_core][rows].prod(1) for rows in self._fragments.spins])
 
     def _build_blocks(self) -> list[tuple[Elimination, Ints, sp.csr_array]]:
         """For each block: its elimination, its fragments, and the terms that have one of them."""
@@ -75,3 +87,27 @@ class BlockAscent:
         for chosen in reversed(self._chosen):
             claim = SummedOut(chosen, (claim,))
         return claim
+
+
+def climb(
+    model: IsingModel, plan: Plan, means: Floats, seconds: float, rng: np.random.Generator
+) -> tuple[float, Floats, Claim]:
+    """The best value, means and claim from this start and from shaken ones, leaving time for the check."""
+    began = time.monotonic()
+    ascent = BlockAscent(model, plan, means)
+    built, best, sweeps = time.monotonic(), None, 0
+    for _ in range(_MOST_STARTS):
+        value = -math.inf
+        for _ in range(_MOST_SWEEPS):
+            before, value, sweeps, now = value, ascent.sweep(), sweeps + 1, time.monotonic()
+            # The check builds the same models, and then takes about as long as three sweeps.
+            is_late = now + (built - began) + 4 * (now - built) / sweeps > began + seconds or out_of_time()
+            if is_late or value - before <= _SETTLED * plan.loss:
+                break
+        if best is None or value > best[0]:
+            best = value, ascent.means(), ascent.claim()
+        if is_late:
+            break
+        ascent.start(0.15 * best[1] + rng.uniform(-0.3, 0.3, model.n))
+    assert best is not None
+    return best

@@ -11,7 +11,7 @@ from convexising.core.errors import ConvergenceError
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time, seconds_left, time_limit
 from convexising.graphs import orders
-from convexising.methods.lower_bounds.block_ascent import BlockAscent
+from convexising.methods.lower_bounds.block_ascent import climb
 from convexising.methods.lower_bounds.mean_field import MeanFieldSearch
 from convexising.methods.lower_bounds.partition import CORE, HOT, Effort, Plan, make_plan
 from convexising.methods.prover import Prover
@@ -28,7 +28,6 @@ _NEW_TERMS_PER_SECOND = 9e4
 _MOST_NEW_TERMS = 5e5
 _LINK_SWEEPS_PER_SECOND = 1.2e7  # of annealing, for each plan
 _MOST_ANNEALING = 100  # sweeps for each spin
-_MOST_SWEEPS = 30
 _MOST_PLANS = 20
 _PLANNING_SHARE = 0.4
 _SLAB_HEAT = 0.2  # enough to bend a cut round the strong couplings, but not to melt the slabs
@@ -52,9 +51,9 @@ class _Style:
         else:
             plan = make_plan(model, np.argsort(self.line) * count // model.n, _SLAB_HEAT, effort, rng)
         if plan is not None:
-            # Half a block less, so that the next plan tries for fewer.
-            width = max(_width(plan.entries, model.n), 0.6 * allowed)
-            self.span, self.failures = (max(plan.blocks.max() + 1, count) - 0.5) * width, 0
+            # Halfway to what this plan suggests, since a plan that fails is time lost.
+            width = (_width(plan.entries, model.n) + allowed) / 2
+            self.span, self.failures = (max(plan.blocks.max() + 1, count) - 0.3) * width, 0
         elif not out_of_time():
             self.span, self.failures = (count + 0.01) * allowed * 1.3**self.failures, self.failures + 1
         return plan
@@ -157,28 +156,12 @@ class BlocksProver(Prover):
     def _solve(self, plan: Plan, deadline: float, mirrored: bool) -> tuple[float, Floats, Claim]:
         spin = self._mirror_spin(plan.rounds == CORE) if mirrored else None
         if spin is None:
-            return _climb(self.model, plan, self._means, deadline - time.monotonic())
+            return climb(self.model, plan, self._means, deadline - time.monotonic(), self._rng)
         upward = np.delete(self._means * np.sign(self._means[spin]), spin)
         seconds = (deadline - time.monotonic()) / 2
         (low, minus, first), (high, plus, second) = (
-            _climb(half, plan.without(spin), sign * upward, seconds)
+            climb(half, plan.without(spin), sign * upward, seconds, self._rng)
             for sign, (half, _) in zip((-1, 1), clampings(self.model, np.array([spin])), strict=True)
         )
         means = np.insert(plus, spin, 1.0) if high > low else np.insert(minus, spin, -1.0)
         return float(np.logaddexp(low, high)), means, Split(np.array([spin]), ((first,), (second,)))
-
-
-def _climb(model: IsingModel, plan: Plan, means: Floats, seconds: float) -> tuple[float, Floats, Claim]:
-    start = time.monotonic()
-    ascent = BlockAscent(model, plan, means)
-    built, value = time.monotonic(), -math.inf
-    for sweeps in range(1, _MOST_SWEEPS + 1):
-        before, value = value, ascent.sweep()
-        # The check builds the same models, and then takes about as long as three sweeps.
-        now = time.monotonic()
-        if (
-            value - before < 3e-4 * plan.loss
-            or now + built - start + 4 * (now - built) / sweeps > start + seconds
-        ):
-            break
-    return value, ascent.means(), ascent.claim()
