@@ -6,4 +6,4 @@ import numpy as np
 
 
 def fingerprint(parameters: np.ndarray) -> str:
-    return hashlib.sha256(parameters.astype("<f8").tobytes()).hexdigest()[:16]
+    return hashlib.sha256(parameters.astype("<f8").tobytes()).hexdigest()[:32]

@@ -58,10 +58,12 @@ class BranchedSquares(Claim):
     tails: Ints
 
     def cost(self, model: IsingModel) -> Cost:
-        tails = integers("tails", self.tails, (None,), 0, LONGEST_TAIL)
-        lines = len(floats("tangents", self.tangents, (None,)))
-        seconds = 2e-3 + 1e-5 * lines + len(tails) * leaf_seconds(model.n) + tail_seconds(tails).sum()
-        return Cost(seconds, 64 * lines + check_memory(model.n, len(tails), int(tails.max(initial=0))))
+        # No limit on memory has been applied yet, so arrays of bytes must not be widened.
+        lengths, counts = np.unique(self.tails, return_counts=True)
+        tails = integers("tails", lengths, (None,), 0, LONGEST_TAIL)
+        lines, leaves = np.size(self.tangents), np.size(self.tails)
+        seconds = 2e-3 + 1e-5 * lines + leaves * leaf_seconds(model.n) + counts @ tail_seconds(tails)
+        return Cost(seconds, 64 * lines + check_memory(model.n, leaves, int(tails.max(initial=0))))
 
     def check(self, model: IsingModel) -> Bounds:
         model.require_pairwise("sum of squares")

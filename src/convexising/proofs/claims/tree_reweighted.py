@@ -39,7 +39,7 @@ class TreeReweightedOptimum(Claim):
     correlations: Floats
 
     def cost(self, model: IsingModel) -> Cost:
-        links = len(floats("shares", self.shares, (None,))) * (model.n + 1)
+        links = np.size(self.shares) * (model.n + 1)
         return Cost(2e-3 + 2e-7 * links + 1.5e-6 * model.m, 64.0 * links + 400.0 * (model.n + model.m))
 
     def check(self, model: IsingModel) -> Bounds:
