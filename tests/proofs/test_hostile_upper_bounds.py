@@ -36,7 +36,9 @@ def long_arithmetic():
 
 def terms_of(model):
     return [
-        (tuple(row), c) for spins, values in model.blocks for row, c in zip(spins.tolist(), values.tolist())
+        (tuple(row), c)
+        for spins, values in model.blocks
+        for row, c in zip(spins.tolist(), values.tolist(), strict=True)
     ]
 
 
@@ -195,7 +197,10 @@ def tree_dual(model, claim):
     shares = [mp.mpf(share) / mp.fsum(claim.shares) for share in claim.shares]
     totals, roots, value = [mp.mpf(h) for h in model.h], [mp.mpf(1)] * model.n, mp.mpf(model.constant)
     for e, (i, j) in enumerate(model.edges.tolist()):
-        arcs = [mp.fsum(share for share, row in zip(shares, claim.links) if row[k] == e) for k in (i, j)]
+        arcs = [
+            mp.fsum(share for share, row in zip(shares, claim.links, strict=True) if row[k] == e)
+            for k in (i, j)
+        ]
         logs, (u, v) = mp.matrix(claim.log_tables[:, :, e]), map(mp.mpf, claim.shifts[:, e])
         surpluses = []
         for a, b in product((0, 1), repeat=2):
@@ -209,7 +214,9 @@ def tree_dual(model, claim):
             roots[i] - arcs[0],
             roots[j] - arcs[1],
         )
-    return value + mp.fsum(r * log_2cosh(x / r) if r > 0 else abs(x) for x, r in zip(totals, roots))
+    return value + mp.fsum(
+        r * log_2cosh(x / r) if r > 0 else abs(x) for x, r in zip(totals, roots, strict=True)
+    )
 
 
 @pytest.mark.parametrize("scale", SCALES)

@@ -63,7 +63,7 @@ class BranchedSquares(Claim):
         tails = integers("tails", lengths, (None,), 0, LONGEST_TAIL)
         lines, leaves = np.size(self.tangents), np.size(self.tails)
         seconds = 2e-3 + 1e-5 * lines + leaves * leaf_seconds(model.n) + counts @ tail_seconds(tails)
-        return Cost(seconds, 64 * lines + check_memory(model.n, leaves, int(tails.max(initial=0))))
+        return Cost(float(seconds), 64 * lines + check_memory(model.n, leaves, int(tails.max(initial=0))))
 
     def check(self, model: IsingModel) -> Bounds:
         model.require_pairwise("sum of squares")
