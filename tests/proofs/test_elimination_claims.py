@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 import convexising as ci
-from convexising.core.errors import CertificateError
+from convexising.core.errors import CertificateError, TooLargeError
 from convexising.graphs import generators as draw
 from convexising.graphs.generators import uniform
 from convexising.graphs.orders import find_order
@@ -179,5 +179,5 @@ def test_cost_counts_small_pieces_that_are_added_to_a_wide_one():
 
 def test_a_split_model_too_large_to_count_is_refused():
     claim = replace(mini_buckets([0, 1, 2], [[0, 1]]), steps=np.zeros(4_000_000, dtype=np.uint8))
-    with pytest.raises(CertificateError, match="more than"):
-        check_claim(claim, draw.ring(3, 1.0))
+    with pytest.raises(TooLargeError, match="split model"):
+        ci.Certificate(draw.ring(3, 1.0), [claim]).check(memory=2e7)

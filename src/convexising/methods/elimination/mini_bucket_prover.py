@@ -15,10 +15,9 @@ from convexising.methods.elimination.mini_buckets import MiniBucketBound
 from convexising.methods.elimination.partition import weakest_fill_order
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
-from convexising.proofs.claims.mini_buckets import MOST_NUMBERS
 
 _MOST_TERMS = 80_000
-_MOST_NUMBERS = MOST_NUMBERS // 3  # keeps the claim to a few megabytes
+_MOST_NUMBERS = 1_000_000  # keeps the claim to a few megabytes
 _MOST_SPINS_FOR_SQUARES = 3000  # beyond it they reach too few spins to repay their slower descent
 _PILOT_WIDTH = 9
 _SETTLED = 2e-5  # a spin

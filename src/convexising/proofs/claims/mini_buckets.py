@@ -11,13 +11,13 @@ from convexising.core.model import IsingModel
 from convexising.core.terms import Terms, canonical
 from convexising.proofs.balls import around, at_most, balls, precision, total
 from convexising.proofs.bounds import Bounds, Interval
+from convexising.proofs.checking import require_room
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.elimination.enclosure import Schedule
 from convexising.proofs.elimination.tables import UNIT
 from convexising.proofs.witness import floats, integers, permutation, require, sequence
 
 _LEAST, _MOST = 1e-9, 1e150
-MOST_NUMBERS = 3_000_000  # so that merely counting the cost needs little memory
 
 
 class _Split(NamedTuple):
@@ -49,7 +49,7 @@ class MiniBuckets(Claim):
     def _split(self, model: IsingModel) -> _Split:
         copies = sequence("the copies", self.copies, np.ndarray)
         numbers = sum(map(np.size, (self.steps, self.tangents, *copies)))
-        require(numbers <= MOST_NUMBERS, f"its split model holds more than {MOST_NUMBERS} numbers")
+        require_room(100 * numbers, "reading its split model")
         steps = integers("the steps", self.steps, (None,), 0, model.n - 1)
         require(
             (np.diff(steps) >= 0).all() and len(np.unique(steps)) == model.n,

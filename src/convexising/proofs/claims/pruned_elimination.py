@@ -6,9 +6,9 @@ import numpy as np
 
 from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
-from convexising.core.resources import require_memory
 from convexising.graphs.orders import WIDEST, starts_of
 from convexising.proofs.bounds import Bounds
+from convexising.proofs.checking import require_room
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.elimination.enclosure import Schedule
 from convexising.proofs.witness import integers, permutation
@@ -31,7 +31,7 @@ class PrunedElimination(Claim):
     def _schedule(self, model: IsingModel) -> Schedule:
         order = permutation("the order", self.order, model.n)
         widths = integers("the widths", self.widths, (model.n,), 0, WIDEST)
-        require_memory(100 * int(widths.sum()), "reading its scopes", "use a larger machine")
+        require_room(100 * int(widths.sum()), "reading its scopes")
         distances = integers("the distances", self.distances, (int(widths.sum()),), 1, model.n)
         return Schedule(order, starts_of(widths), np.repeat(np.arange(model.n), widths) + distances)
 
