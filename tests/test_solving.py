@@ -77,3 +77,8 @@ def test_a_cross_check_shows_tolerances_and_calls_nothing_local():
     check = ci.cross_check(ci.generators.ring(3, -0.2, 0.1), ci.Bethe())
     assert "local" not in str(check) and "not known" in str(check)
     assert all(f"{each.tolerance:.1e}" in str(check) for each in check.estimates.values())
+
+
+def test_a_conic_solve_that_is_cut_short_blames_the_time():
+    with pytest.raises(ci.ConvergenceError, match="the time ran out"):
+        ci.solve(SMALL, ci.Bethe(), ci.Conic(), seconds=1e-9)

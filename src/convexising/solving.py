@@ -55,8 +55,9 @@ def solve(
         except NotApplicableError as error:
             raise NotApplicableError(f"{error}{_advice(free, relaxation, method)}") from None
         except ConvergenceError as error:
+            late = "the time ran out, and " if out_of_time() and "time" not in str(error) else ""
             raise ConvergenceError(
-                str(error), error.estimate and error.estimate.with_fixed_spins(model)
+                f"{late}{error}", error.estimate and error.estimate.with_fixed_spins(model)
             ) from None
         timed_out = out_of_time()
     if estimate.converged or (method is not None and method.fixes_steps and not timed_out):

@@ -280,3 +280,12 @@ def test_a_check_without_the_evidence_says_to_give_it(run):
     assert run("certify ferro.uai --evidence seen.evid --out proof.json").status == 0
     result = run("check proof.json ferro.uai")
     assert result.status == 1 and "--evidence" in result.err
+
+
+def test_the_plot_is_written_even_if_nobody_reads_the_table(run):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = ["compare", "ferro.uai", "-r", "bethe", "--plot", "gaps.png"]
+    result = subprocess.run([*COMMAND, *words], stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert Path("gaps.png").exists() and b"Traceback" not in result.stderr

@@ -94,11 +94,15 @@ def compare(
         with executor_for(jobs, scheduler, "convexising.comparing.tasks") as executor:
             settings = c.given(beta=beta, seconds=seconds, out=out, executor=executor)
             table = ci.compare(models, entries, proved=proved, rounding=rounding, **settings)
-    show_json(table.to_records()) if as_json else show(str(table))
-    if all(row.value is None for row in table):
+    has_values = any(row.value is not None for row in table)
+    try:
+        show_json(table.to_records()) if as_json else show(str(table))
+    finally:
+        # A reader that leaves early, such as `head`, must not cost the plot.
+        if plot is not None and has_values:
+            _draw(table, plot)
+    if not has_values:
         raise typer.Exit(1)
-    if plot is not None:
-        _draw(table, plot)
 
 
 def _entries(

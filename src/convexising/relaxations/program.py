@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -26,7 +26,7 @@ _ACCURATE_SETTINGS: dict[str, dict[str, Any]] = {
 }
 _TIME_SETTING = {"CLARABEL": "time_limit", "HIGHS": "time_limit", "SCS": "time_limit_secs"}
 
-UserConstraints = cp.Constraint | Iterable[cp.Constraint] | Mapping[str, cp.Constraint]
+UserConstraints: TypeAlias = cp.Constraint | Iterable[cp.Constraint] | Mapping[str, cp.Constraint]
 
 
 class Program(ABC):
