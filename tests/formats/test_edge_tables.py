@@ -102,3 +102,29 @@ def test_evidence_names_numbers_by_label_and_text_by_position(tmp_path):
     (tmp_path / "e").write_text("1 1 0")
     assert read(tmp_path, "1,2,1\n", evidence=tmp_path / "e").fixed.tolist() == [-1, 0]
     assert read(tmp_path, "a,b,1\n", evidence=tmp_path / "e").fixed.tolist() == [0, -1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,0.5,0.3\n0.5,0,0.8\n0.3,0.8,0\n",
+        "Couplings\n0;1;1\n\n1;0;1\n1;1;0\n",
+        "0 0.5 0.3\n0 0 0.8\n0 0 0\n",
+        "a,b,c\n0,1,2\n1,0,3\n2,3,0\n",
+        ",a,b\na,0,1\nb,1,0\n",
+        ",0,1,2\n0,0,1,2\n1,1,0,3\n2,2,3,0\n",
+        "\n".join(",".join(str(abs(i - j)) for j in range(20)) for i in range(20)),
+    ],
+)
+def test_a_coupling_matrix_is_not_taken_for_a_table(tmp_path, text):
+    with pytest.raises(ci.InputError, match="coupling matrix"):
+        read(tmp_path, text)
+
+
+def test_a_header_settles_a_table_that_looks_like_a_matrix(tmp_path):
+    assert read(tmp_path, "i,j,J\n0,1,1\n1,0,1\n1,1,0\n").couplings.tolist() == [2]
+
+
+def test_a_workbook_is_named(tmp_path):
+    with pytest.raises(ci.InputError, match="export the sheet as CSV"):
+        read(tmp_path, b"PK\x03\x04\x14\x00\xff", "model.xlsx")

@@ -84,7 +84,9 @@ class Estimate:
         plain = ("value", "kind", "relaxation", "method", "converged", "is_global", "tolerance", "iterations")
         optional = ("error_bound", "step_bound", "note", "means", "correlations", "messages", "history")
         data = {name: np.asarray(getattr(self, name)).tolist() for name in plain + optional}
-        return data | {"labels": list(map(str, self.model.labels)), "edges": self.model.edges.tolist()}
+        # Millions of little lists would keep the garbage collector busy; tuples do not.
+        edges = list(zip(*self.model.edges.T.tolist(), strict=True))
+        return data | {"labels": list(map(str, self.model.labels)), "edges": edges}
 
 
 def _computed(values: Floats | None, name: str) -> list[float]:

@@ -5,6 +5,7 @@ import io
 import json
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,16 @@ RESULT_FORMATS = ("pr", "mar", "csv", "json")
 
 def strict_json(data: Any) -> str:
     """JSON with null in place of NaN and infinities, which the standard lacks."""
-    return json.dumps(_finite(data), allow_nan=False, default=str)
+    dump = partial(json.dumps, allow_nan=False, check_circular=False, default=_plain)
+    try:
+        return dump(data)
+    except ValueError:
+        # Walking the data first would double the time for the usual large result, which is all finite.
+        return dump(_finite(data))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else str(value)
 
 
 def _finite(data: Any) -> Any:

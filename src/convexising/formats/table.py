@@ -16,6 +16,7 @@ from convexising.core.model import IsingModel
 from convexising.core.progress import logger
 from convexising.formats.cells import JOINER, Labels, filled, number, numbers, rows_of
 from convexising.formats.header import SPOILT_NUMBER, Header, header_in
+from convexising.formats.matrices import require_no_matrix
 from convexising.formats.text import as_cell, quoted
 
 # The first cell of a row that gives the constant. Its second cell is empty.
@@ -114,6 +115,7 @@ class _Table:
 def read_table(text: str) -> IsingModel:
     table = _Table(text)
     try:
+        require_no_matrix(text)
         table.read()
     except csv.Error:
         raise InputError(

@@ -42,6 +42,8 @@ def read_text(path: FilePath) -> str:
             data = _read_bounded(file)
         if data.startswith(b"\x1f\x8b"):
             data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise InputError("this is a workbook or a zip archive; export the sheet as CSV, or unpack it")
         text = data.decode("utf-8-sig")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data are damaged or cut short: {error}") from None
