@@ -5,7 +5,9 @@ from functools import cache
 from typing import Any, TypeVar, overload
 
 import numba
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic
 
 from convexising.core.progress import logger
 
@@ -23,6 +25,21 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """
     compile_function = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
     return compile_function if function is None else compile_function(function)
+
+
+@intrinsic
+def prefetch(typing_context: Any, vector: Any, index: Any = None) -> Any:
+    """In a kernel, `prefetch(vector, index)` starts to load that entry into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(vector)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        read, second_level, is_data = map(cgutils.int32_t, (0, 2, 1))
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(hint, [address, read, second_level, is_data])
+
+    return numba.void(vector, numba.uint64), generate
 
 
 @cache

@@ -47,12 +47,10 @@ def beliefs(graph: FactorGraph, cavity: Floats) -> Beliefs:
     """Φ* and the beliefs. Φ* is the Bethe objective at a fixed point, and no bound elsewhere."""
     model = graph.model
     pairs, blocks = graph.split(cavity)
-    aligned, opposed = log_2cosh(pairs[0] + pairs[1]), log_2cosh(pairs[0] - pairs[1])
-    pair_fields = graph.couplings + (aligned - opposed) / 2
-    value = ((aligned + opposed) / 2 + log_2cosh(pair_fields)).sum()
+    value = in_chunks(_pair_log_z, *pairs, graph.couplings).sum()
     received = [in_chunks(pair_message, row, graph.couplings) for row in pairs[::-1]]
     correlations, holders = np.zeros(model.m), graph.is_pair_factor.astype(np.float64)
-    correlations[graph.is_pair_factor] = np.tanh(pair_fields)
+    correlations[graph.is_pair_factor] = in_chunks(_pair_correlation, *pairs, graph.couplings)
     for factors, fields in zip(graph.tables, blocks, strict=True):
         log_z, sent, moments = _table_beliefs(factors, fields)
         value += log_z.sum()
@@ -62,8 +60,21 @@ def beliefs(graph: FactorGraph, cavity: Floats) -> Beliefs:
         holders += np.bincount(factors.edges[present], minlength=model.m)
     incoming = np.concatenate(received)
     totals = graph.total_fields(incoming)
-    value += model.constant + log_2cosh(totals).sum() - in_chunks(log_2cosh, cavity + incoming).sum()
+    value += model.constant + log_2cosh(totals).sum() - in_chunks(_slot_log_z, cavity, incoming).sum()
     return Beliefs(float(value), incoming, totals, correlations / holders)
+
+
+def _pair_log_z(first: Floats, second: Floats, coupling: Floats) -> Floats:
+    aligned, opposed = log_2cosh(first + second), log_2cosh(first - second)
+    return (aligned + opposed) / 2 + log_2cosh(coupling + (aligned - opposed) / 2)
+
+
+def _pair_correlation(first: Floats, second: Floats, coupling: Floats) -> Floats:
+    return np.tanh(coupling + pair_message(first, second))
+
+
+def _slot_log_z(cavity: Floats, received: Floats) -> Floats:
+    return log_2cosh(cavity + received)
 
 
 def _table_beliefs(factors: TableFactors, cavity: Floats) -> tuple[Floats, Floats, Floats]:

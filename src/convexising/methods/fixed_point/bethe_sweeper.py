@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.sparse as sp
 
-from convexising.core.arrays import Floats, Ints, sum_by
-from convexising.core.compiled import kernel
+from convexising.core.arrays import Floats, Ints, in_chunks, sum_by
+from convexising.core.compiled import kernel, prefetch
 from convexising.graphs.structure import breadth_first_order
 from convexising.methods.fixed_point.sweeper import Sweeper
 from convexising.relaxations.bethe_objective import SATURATED, pair_message
@@ -13,6 +13,7 @@ from convexising.relaxations.factor_graph import FactorGraph
 # A ratio times e^{2J} is then at most e^{4·160 + 40}.
 _LARGEST_TOTAL_FOR_RATIOS = 160.0
 _BATCH = 128
+_CACHED_SLOTS = 2**17
 
 _pair_message = kernel(pair_message)
 
@@ -62,20 +63,24 @@ class RatioSweeper(_SlotSweeper):
 
     def __init__(self, graph: FactorGraph, start: Floats, sequential: bool) -> None:
         largest = _LARGEST_TOTAL_FOR_RATIOS + SATURATED
-        super().__init__(graph, np.exp(2 * np.clip(start, -largest, largest)), sequential, 1.5 * len(start))
+        ratios = in_chunks(lambda fields: np.exp(2 * np.clip(fields, -largest, largest)), start)
+        super().__init__(graph, ratios, sequential, 1.5 * len(start))
         self._batch = 1 if sequential else _BATCH
+        # On a large random graph each read misses the cache, so the next batch's are started early.
+        jumps = np.abs(self._partners[::_BATCH] - np.arange(0, len(start), _BATCH))
+        self._scattered = bool(jumps.sum() > _CACHED_SLOTS * len(jumps))
         self._factors = (np.exp(2 * graph.model.h), self._starts, self._partners, np.exp(2 * self._couplings))
 
     def _update(self, old: Floats, new: Floats, spins: Ints, sweeps: int) -> None:
         received = np.empty(min(self._batch * self._largest_degree, len(old)))
-        _sweep_ratios(old, new, spins, sweeps, self._batch, received, *self._factors)
+        _sweep_ratios(old, new, spins, sweeps, self._batch, self._scattered, received, *self._factors)
 
     def _change(self, old: Floats, new: Floats) -> float:
-        growth = new / old
-        return float(np.log(max(growth.max(initial=1), 1 / growth.min(initial=1)))) / 2
+        growth = in_chunks(lambda a, b: np.maximum(a, b) / np.minimum(a, b), old, new)
+        return float(np.log(growth.max(initial=1))) / 2
 
     def point(self) -> Floats:
-        return np.log(super().point()) / 2
+        return in_chunks(lambda places: np.log(self._state[places]) / 2, self._place_of)
 
 
 class FieldSweeper(_SlotSweeper):
@@ -126,6 +131,7 @@ def _sweep_ratios(
     spins: Ints,
     sweeps: int,
     batch: int,
+    scattered: bool,
     received: Floats,
     fields: Floats,
     starts: Ints,
@@ -133,7 +139,7 @@ def _sweep_ratios(
     couplings: Floats,
 ) -> None:
     """Takes `batch` consecutive spins at a time, so that loads overlap and divisions vectorise."""
-    one = np.uint64(1)
+    one, last = np.uint64(1), np.uint64(len(old) - 1)
     for _ in range(sweeps):
         for index in range(0, len(spins), batch):
             low, high = np.uint64(spins[index]), spins[min(index + batch, len(spins)) - 1] + one
@@ -153,6 +159,8 @@ def _sweep_ratios(
                 )
                 product = fields[spin]
                 while place != end:
+                    if scattered:
+                        prefetch(old, partners[min(place + count, last)])
                     new[place] = product
                     product *= received[place - base]
                     place += one

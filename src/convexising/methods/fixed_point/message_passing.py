@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexising.core.arrays import Floats, Ints
+from convexising.core.arrays import Floats, Ints, in_chunks
 from convexising.core.errors import InputError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
@@ -160,9 +160,10 @@ class BetheIteration(Iteration):
         super().__init__(model, self.graph.slot_spins)
 
     def point_at(self, values: Floats) -> Floats:
-        certain = certain_fields(self.graph)
         with np.errstate(divide="ignore"):
-            return np.clip(np.arctanh(values), -certain, certain)
+            return in_chunks(
+                lambda nu, most: np.clip(np.arctanh(nu), -most, most), values, certain_fields(self.graph)
+            )
 
     def sweeper(self, start: Floats, sequential: bool, damping: float = 0.0) -> Sweeper:
         return bethe_sweeper(self.graph, start, sequential, damping)
