@@ -15,8 +15,7 @@ from convexising.core.model import IsingModel
 from convexising.relaxations.ferromagnet import MeanFieldMap
 from convexising.relaxations.increasing import Increasing
 from convexising.relaxations.mean_field import mean_field_value
-from convexising.relaxations.program import Program
-from convexising.relaxations.tangent_program import TOLERANCE
+from convexising.relaxations.program import TOLERANCE, Program
 
 # The quadrature is then within 1e-3 for each spin. More nodes, closer to t = 1, stall first-order solvers.
 _NODES = 10

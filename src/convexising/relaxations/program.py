@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -17,6 +17,8 @@ from convexising.core.model import IsingModel
 from convexising.core.progress import seconds_left
 
 DEFAULT_SOLVER = "CLARABEL"
+# The residual, or the gap for each unit of the objective, that a converged conic solve may leave.
+TOLERANCE = 1e-6
 
 # The solvers' own defaults stop too early for an answer good to 1e-6.
 _ACCURATE_SETTINGS: dict[str, dict[str, Any]] = {
@@ -27,6 +29,20 @@ _ACCURATE_SETTINGS: dict[str, dict[str, Any]] = {
 _TIME_SETTING = {"CLARABEL": "time_limit", "HIGHS": "time_limit", "SCS": "time_limit_secs"}
 
 UserConstraints: TypeAlias = cp.Constraint | Iterable[cp.Constraint] | Mapping[str, cp.Constraint]
+
+
+class RefiningProblem(cp.Problem):
+    """A problem whose `solve` is its program's own loop, which solves again until it has the true optimum."""
+
+    refine: Callable[[str, dict[str, Any]], None]
+
+    def solve(self, solver: str | None = None, **settings: Any) -> float:
+        self.refine(solver_name(solver), settings)
+        return self.value
+
+    def restate(self, constraints: list[cp.Constraint]) -> None:
+        """Change the constraints in place, which keeps a user's reference to the problem good."""
+        super().__init__(self.objective, constraints)
 
 
 class Program(ABC):
@@ -108,6 +124,15 @@ class Program(ABC):
             names = ", ".join(str(self.free_model.labels[spin]) for spin in spins)
             raise NotApplicableError(f"this program has no variable for the moment of spins {names}")
         return self.means[int(self.model.free_spins[spins[0]])]
+
+    @property
+    def _solver_steps(self) -> int:
+        """0 if the variables got their values from a problem of the user's own."""
+        return getattr(self.problem.solver_stats, "num_iters", 0) or 0
+
+    def _violation(self) -> float:
+        """The most by which an added constraint is missed."""
+        return max((float(np.max(each.violation())) for each in self.user_constraints.values()), default=0.0)
 
     def _slackness(self) -> float:
         """Σ dual · slack over the inequalities of the last solve: the duality gap that they leave."""

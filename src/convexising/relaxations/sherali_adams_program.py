@@ -17,18 +17,15 @@ from convexising.core.hierarchy import Hierarchy
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
 from convexising.core.resources import require_memory
-from convexising.relaxations.program import Program, run_solver
+from convexising.relaxations.program import TOLERANCE, Program, RefiningProblem, run_solver
 from convexising.relaxations.sherali_adams_sizes import conic_memory
 from convexising.relaxations.sherali_adams_values import DualPoint, HierarchyEstimate, Objective, square_root
-from convexising.relaxations.tangent_program import RefiningProblem
 
 if TYPE_CHECKING:
     from convexising.relaxations.sherali_adams import SheraliAdams
 
-# The gap, relative to the value, and the violation of a user's constraint that a conic solve may leave.
-TOLERANCE = 1e-6
-
 # On many exponential cones Clarabel can stall, and SCS needs far too long for more digits than are asked.
+# ECOS loses its way on a few models in a hundred, and the same cones at another scale lead it by another.
 _CAUTIOUS = {"min_switch_step_length": 1e-3, "min_terminate_step_length": 1e-7, "max_iter": 400}
 _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
     "CLARABEL": [
@@ -36,7 +33,10 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
         _CAUTIOUS | {"max_step_fraction": 0.8, "warm_start": False},
         _CAUTIOUS | {"max_step_fraction": 0.9, "equilibrate_enable": False, "warm_start": False},
     ],
-    "ECOS": [{"abstol": 1e-8, "reltol": 1e-8, "feastol": 1e-9}, {}],
+    "ECOS": [
+        {"abstol": eps, "reltol": eps, "feastol": eps, "cone_scale": scale}
+        for eps, scale in ((1e-7, 1.0), (1e-8, 8.0), (1e-10, 0.25))
+    ],
     "SCS": [
         {"eps_abs": eps, "eps_rel": eps, "warm_start": True} for eps in (1e-6, 3e-7, 1e-7, 3e-8, 1e-8, 1e-9)
     ],
@@ -82,32 +82,31 @@ class SheraliAdamsProgram(Program):
         self.energy = model.constant + self._objective.coefficients @ self.moments
         self.entropy = cp.sum(least)
         self.means = self._with_fixed_spins(self.moments[1 : family.n + 1])
+        self._cones, self._cone_scale = (terms, joint @ self.moments, given @ self.moments), 1.0
         if family.n:
             self.constraints = {
                 "tables": tables[self._is_maximal] @ self.moments >= 0,
-                "conditionals": cp.ExpCone(terms, joint @ self.moments, given @ self.moments),
+                "conditionals": cp.ExpCone(*self._cones),
                 "entropy": least[bound.groups] <= sums @ terms,
             }
         else:
             self.constraints = {"tables": cp.abs(self._unknowns) <= 1, "entropy": least <= 0}
         if hierarchy.moment_degree:
             self.constraints["moment_matrix"] = self.moments[hierarchy.moment_matrix] >> 0
-        self._pose()
-
-    def _pose(self) -> None:
         self.problem = RefiningProblem(cp.Maximize(self.energy + self.entropy), self.all_constraints)
-        self.problem.refine = self._solve_until_accurate
+        self.problem.refine = self._run
 
     def _run(self, solver: str, settings: dict[str, Any]) -> None:
-        self._pose()
-        self._solve_until_accurate(solver, settings)
-
-    def _solve_until_accurate(self, solver: str, settings: dict[str, Any]) -> None:
         """Go through the solver's attempts until our own gap is small. A user's settings get one attempt."""
         attempts = [settings] if settings else _ATTEMPTS.get(solver, [{}])
         for attempt in attempts:
+            options = dict(attempt)
+            self._cone_scale = options.pop("cone_scale", 1.0)
+            if self.free_model.n:
+                self.constraints["conditionals"] = cp.ExpCone(*(self._cone_scale * x for x in self._cones))
+            self.problem.restate(self.all_constraints)
             try:
-                run_solver(self.problem, solver, attempt)
+                run_solver(self.problem, solver, options)
             except ConvergenceError:
                 if attempt is attempts[-1] or out_of_time() or self.problem.status == cp.INFEASIBLE:
                     raise
@@ -142,7 +141,7 @@ class SheraliAdamsProgram(Program):
         tolerance = TOLERANCE * max(1, abs(lower))
         if self.user_constraints:
             gap = self._constrained_gap(moments, lower, dual)
-            violation = max(np.max(each.violation()) for each in self.user_constraints.values())
+            violation = self._violation()
         else:
             gap, violation = upper - lower, 0.0
         converged = bool(abs(gap) <= tolerance and violation <= TOLERANCE)
@@ -161,7 +160,7 @@ class SheraliAdamsProgram(Program):
             converged=converged,
             is_global=is_bound,
             tolerance=tolerance,
-            iterations=getattr(self.problem.solver_stats, "num_iters", 0) or 0,
+            iterations=self._solver_steps,
             note="" if converged else note,
         )
 
@@ -172,7 +171,7 @@ class SheraliAdamsProgram(Program):
             multipliers[self._is_maximal] = duals["tables"]
             # A cone's dual (−w, b, c) says that w times its term is at most b p(s_i, s_P) + c p(s_P).
             _, joint, given = (np.reshape(part, (2, -1)) for part in duals["conditionals"])
-            prices = joint + given.sum(axis=0)
+            prices = self._cone_scale * (joint + given.sum(axis=0))
         squares = square_root(duals.get("moment_matrix", np.empty((0, 0))))
         return self._objective.priced(np.ravel(duals["entropy"]), prices, multipliers, squares)
 

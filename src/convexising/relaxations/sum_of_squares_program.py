@@ -11,13 +11,11 @@ from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.proofs.quadratic_elimination import coefficient_matrix, dual_value
 from convexising.relaxations.moment_matrix import primal_value, tangents
-from convexising.relaxations.program import Program
+from convexising.relaxations.program import TOLERANCE, Program
 from convexising.relaxations.sum_of_squares import SumOfSquares
 
 # This many nodes give a spin's entropy to 1e-8.
 _NODES = 20
-# The gap that counts as converged, for each unit of the objective.
-_TOLERANCE = 1e-6
 _ADVICE = "use Newton, which solves the same program"
 
 
@@ -40,9 +38,9 @@ class SumOfSquaresProgram(Program):
         self._name, self._rows = str(relaxation), 1 + np.argsort(order)
         self._coefficients = coefficient_matrix(free, order)
 
-        moments = self.moment_matrix = cp.Variable((n + 1, n + 1), symmetric=True)
-        lower = cp.vec_to_upper_tri(cp.Variable((n + 1) * (n + 2) // 2)).T
-        pivots = cp.Variable(n + 1)
+        moments = self.moment_matrix = cp.Variable((n + 1, n + 1), symmetric=True, name="moments")
+        lower = cp.vec_to_upper_tri(cp.Variable((n + 1) * (n + 2) // 2, name="factor")).T
+        pivots = cp.Variable(n + 1, name="pivots")
         entropy, quadrature = _entropy(pivots)
         self.variances = pivots[1:] if n else cp.Constant(np.zeros(0))
         self.constraints = {
@@ -79,9 +77,9 @@ class SumOfSquaresProgram(Program):
         gap = dual_value(acting, tangents(pivots)) - primal_value(acting, factor)
         gap += self._slackness() if self.user_constraints else 0.0
         value = primal_value(self._coefficients, factor)
-        missed = max([np.max(each.violation()) for each in self.user_constraints.values()], default=0.0)
+        missed = self._violation()
         moved = np.abs(moments - self.moment_matrix.value).max() if self.user_constraints else 0.0
-        converged = bool(gap <= _TOLERANCE * (1 + abs(value)) and max(missed, moved) <= _TOLERANCE)
+        converged = bool(gap <= TOLERANCE * (1 + abs(value)) and max(missed, moved) <= TOLERANCE)
         return Estimate(
             value=free.constant + value,
             kind="upper" if converged and not self.user_constraints else "estimate",
@@ -90,7 +88,7 @@ class SumOfSquaresProgram(Program):
             converged=converged,
             is_global=converged and not self.user_constraints,
             tolerance=max(float(gap), 0.0),
-            iterations=self.problem.solver_stats.num_iters or 0,
+            iterations=self._solver_steps,
             model=free,
             means=moments[0, self._rows],
             correlations=moments[self._rows[free.edges[:, 0]], self._rows[free.edges[:, 1]]],
@@ -108,7 +106,7 @@ def _entropy(variances: cp.Variable) -> tuple[cp.Expression, cp.Constraint]:
     u, weights = -4 * np.log(scale), 4 * 0.46 * weights / scale
     weights /= 1 + np.tanh(u)
     # terms ≤ v / (1 + v sinh²u), as a rotated cone whose entries all stay below 1.
-    terms, tanh = cp.Variable((variances.size, _NODES)), np.tanh(u)[None]
+    terms, tanh = cp.Variable((variances.size, _NODES), name="entropy_terms"), np.tanh(u)[None]
     first, second = variances[:, None] - terms, np.cosh(u)[None] ** -2 - cp.multiply(tanh**2, terms)
     sides = [cp.vec(each, order="C") for each in (2 * cp.multiply(tanh, terms), first - second)]
     return terms @ weights, cp.SOC(cp.vec(first + second, order="C"), cp.vstack(sides))

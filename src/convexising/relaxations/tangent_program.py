@@ -21,9 +21,8 @@ from convexising.core.progress import logger, out_of_time
 from convexising.relaxations.bethe_objective import SATURATED
 from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, MeanFieldMap
 from convexising.relaxations.increasing import Increasing
-from convexising.relaxations.program import Program, run_solver, solver_name
+from convexising.relaxations.program import TOLERANCE, Program, RefiningProblem, run_solver
 
-TOLERANCE = 1e-6
 _USUAL_ROUNDS, _MOST_ROUNDS = 20, 200
 # Newton converges quadratically, so the error after a step this short is far inside the tolerance.
 _LAST_STEP = 1e-6
@@ -35,16 +34,6 @@ _REACH = {
     "nearer than tanh of its field; SheraliAdams takes any means",
     "pre": "On side='pre' a mean can be held only further from 0 than at the optimum",
 }
-
-
-class RefiningProblem(cp.Problem):
-    """A problem whose `solve` moves the tangents and solves again, until it has the true optimum."""
-
-    refine: Callable[[str, dict[str, Any]], None]
-
-    def solve(self, solver: str | None = None, **settings: Any) -> float:
-        self.refine(solver_name(solver), settings)
-        return self.value
 
 
 class _Tangent:
@@ -102,8 +91,7 @@ class TangentProgram(Program):
         old_cuts: list[cp.Constraint] = []
         self._restart()
         for self.rounds in range(1, _MOST_ROUNDS + 1):
-            # Building again in place keeps a user's reference to the problem good.
-            cp.Problem.__init__(self.problem, self.problem.objective, self.all_constraints + old_cuts)
+            self.problem.restate(self.all_constraints + old_cuts)
             # Compiling for Parameters would cost more than it saves in these few solves.
             self._solve_round(solver, {"ignore_dpp": True} | settings)
             z = self._point()
@@ -147,7 +135,7 @@ class TangentProgram(Program):
         surplus = z - self._map(z)
         if not self.user_constraints:
             return max(_relative(surplus, z), self._distance_from_step(z))
-        misses = [np.max(each.violation(), initial=0) for each in self.user_constraints.values()]
+        misses = [self._violation()]
         exact = self._tangents if self.side == "pre" else self._tangents[1:]
         misses += [each.excess(z).max(initial=0) for each in exact if self._relies_on(each)]
         return float(max(_relative(np.maximum(surplus if self.side == "post" else -surplus, 0), z), *misses))

@@ -12,11 +12,9 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.proofs.pair_tables import MOMENTS, at_spins, dual_value, feasible_moments, primal_value
 from convexising.relaxations.edge_weights import given_weights
-from convexising.relaxations.program import Program
+from convexising.relaxations.program import TOLERANCE, Program
 from convexising.relaxations.tree_reweighted import TreeReweighted
 
-# The gap that counts as converged, for each unit of the objective.
-_TOLERANCE = 1e-6
 _MOST_TOLLS = 100_000
 _CONDITIONALS = ("first_given_second", "second_given_first")
 
@@ -44,7 +42,7 @@ class TreeReweightedProgram(Program):
                 f"{_MOST_TOLLS:,}; use InteriorPoint, or fix the weights with estimate.with_these_trees()"
             )
         # CVXPY has no empty variables, so a model without spins gets an idle one.
-        means = self._means = cp.Variable(max(n, 1))
+        means = self._means = cp.Variable(max(n, 1), name="means")
         self.means = self._with_fixed_spins(means) if n else cp.Constant(model.fixed)
         self.constraints = {}
         energy = free.constant + (free.h @ means if n else 0)
@@ -52,8 +50,8 @@ class TreeReweightedProgram(Program):
             "spin_entropies", cp.vstack([1 - means, 1 + means]) / 2, np.ones((2, means.size))
         )
         if m:
-            tables = self.tables = cp.Variable((4, m))
-            self.correlations = cp.Variable(m)
+            tables = self.tables = cp.Variable((4, m), name="tables")
+            self.correlations = cp.Variable(m, name="correlations")
             moments = cp.vstack([means[free.edges[:, 0]], means[free.edges[:, 1]], self.correlations])
             self.constraints["normalised"] = cp.sum(tables, axis=0) == 1
             self.constraints["consistent"] = MOMENTS @ tables == moments
@@ -70,7 +68,7 @@ class TreeReweightedProgram(Program):
 
     def _entropies(self, name: str, joint: cp.Expression, given: Any) -> cp.Expression:
         """−Σ joint · log(joint / given) down each column, as a named cone whose dual can be read."""
-        terms = cp.Variable(joint.shape)
+        terms = cp.Variable(joint.shape, name=name)
         self.constraints[name] = cp.ExpCone(terms, joint, given)
         return cp.sum(terms, axis=0)
 
@@ -86,7 +84,8 @@ class TreeReweightedProgram(Program):
         n, ends = self.free_model.n, self.free_model.edges.T
         between_spins = _incidence(ends.ravel(), n) - _incidence(ends[::-1].ravel(), n)
         self._crossing = sp.vstack([sp.eye_array(n), between_spins])
-        distances, tolls = cp.Variable((n, n)), cp.Variable((costs.size, n), nonneg=True)
+        distances = cp.Variable((n, n), name="distances")
+        tolls = cp.Variable((costs.size, n), nonneg=True, name="tolls")
         self.constraints["flows"] = self._crossing @ distances <= tolls
         self.constraints["arcs"] = cp.sum(tolls, axis=1) <= costs
         return cp.trace(distances)
@@ -122,10 +121,10 @@ class TreeReweightedProgram(Program):
             # Added constraints act as a change of coefficients, which the duals of consistency show.
             acting, gap = _acting_model(free, means, roots, duals), gap + self._slackness()
             moved = np.abs(np.concatenate(solved) - np.append(means, correlations)).max(initial=0)
-            missed = max(moved, *(np.max(each.violation()) for each in self.user_constraints.values()))
+            missed = max(moved, self._violation())
         gap += dual_value(acting, arcs, logs, duals[:2], roots)
         gap -= primal_value(acting, means, correlations, weights)
-        converged = bool(gap <= _TOLERANCE * (1 + abs(value)) and missed <= _TOLERANCE)
+        converged = bool(gap <= TOLERANCE * (1 + abs(value)) and missed <= TOLERANCE)
         return Estimate(
             value=free.constant + value,
             kind="upper" if converged and not self.user_constraints else "estimate",
@@ -134,7 +133,7 @@ class TreeReweightedProgram(Program):
             converged=converged,
             is_global=converged and not self.user_constraints,
             tolerance=max(gap, 0.0),
-            iterations=self.problem.solver_stats.num_iters or 0,
+            iterations=self._solver_steps,
             model=free,
             means=means,
             correlations=correlations,
