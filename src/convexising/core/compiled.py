@@ -1,7 +1,8 @@
 """The one way in which kernels are compiled."""
 
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, TypeVar, overload
 
 import numba
@@ -23,8 +24,13 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
     The cache notices changes only in the kernel's own file, not in kernels that it calls from others.
     """
-    compile_function = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
-    return compile_function if function is None else compile_function(function)
+    if function is None:
+        return partial(kernel, **options)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # Numba raises when neither the package's folder nor the user's cache folder can be written.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
 
 
 @intrinsic
