@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexising as ci
 from convexising.certifying import arms
+from convexising.certifying.blas import blas_threads
 from convexising.certifying.clock import Clock
 from convexising.core.progress import time_limit
 from convexising.graphs.generators import normal, uniform
@@ -133,6 +135,21 @@ def test_the_clock_stands_still_for_the_compiler(monkeypatch):
         now[0] += 60
     now[0] += 1
     assert clock.left == pytest.approx(9.0)
+
+
+def test_overlapping_searches_leave_blas_as_it_was():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = blas_threads(1), blas_threads(1)
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert counts() <= {1}
+        second.__exit__(None, None, None)
+        assert counts() == before
 
 
 INTERRUPTED = """

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from convexising.certifying.arms import arms_for
+from convexising.certifying.blas import blas_threads
 from convexising.certifying.clock import Clock
 from convexising.certifying.goal import Goal
 from convexising.certifying.portfolio import Portfolio
@@ -79,7 +80,9 @@ class Search:
             # Provers keep some of their memory while they wait; exact elimination keeps none.
             arms = arms_for(goals, memory / (lanes + len(goals)), memory / (lanes + 0.25), seed)
             share = Clock(clock.left * len(goals) / (len(self._goals) - first))
-            Portfolio(arms, lanes, longest_check).run(share, partial(self._report, goals, width), width > 0)
+            with blas_threads(cores // lanes):
+                portfolio = Portfolio(arms, lanes, longest_check)
+                portfolio.run(share, partial(self._report, goals, width), width > 0)
 
     def _report(self, goals: list[Goal], width: float) -> bool:
         bounds = self.bounds
