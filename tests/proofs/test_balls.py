@@ -11,7 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convexising import CertificateError
-from convexising.proofs.balls import around, at_least, balls, enclose, ends, precision
+from convexising.proofs.balls import (
+    around,
+    at_least,
+    balls,
+    enclose,
+    ends,
+    larger,
+    log_sum_exp,
+    precision,
+    smaller,
+)
 from convexising.proofs.bounds import Bounds, Interval, intersect
 
 doubles = st.floats(allow_nan=False, allow_infinity=False)
@@ -92,3 +102,12 @@ def test_intersection_names_each_end_and_keeps_relaxations_apart():
     assert json.loads(json.dumps(both.to_dict()))["log_z"] == {"lower": "2", "upper": "5"}
     with pytest.raises(CertificateError, match="disagree"):
         intersect([bethe, Bounds(log_z=interval(0, 1))])
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_no_reduction_drops_a_nan(place):
+    values = balls([2.0, 1.0, 3.0])
+    assert (smaller.reduceat(values, [0])[0], larger.reduce(values)) == (1, 3)
+    values[place] = arb("nan")
+    results = smaller.reduceat(values, [0])[0], larger.reduce(values), log_sum_exp(values)
+    assert not any(each.is_finite() for each in results)

@@ -60,8 +60,10 @@ def entries_of_family(n: int, shapes: Iterable[tuple[int, ...]], conditioning: i
     return float(min(entries, 1e100))
 
 
-class Hierarchy:
+class Layout:
     """The tables of the maximal sets and of the sets in the entropy bound, end to end in one vector.
+
+    It holds only indices, which the checker trusts. Each table is ordered as in `walsh`.
 
     Args:
         family: The sets that have a moment.
@@ -125,6 +127,25 @@ class Hierarchy:
         """One value for each table, repeated for each of its entries."""
         return np.repeat(values, self.lengths)
 
+    @cached_property
+    def contexts(self) -> Contexts:
+        scopes, parents = self.table_of(self.entropy.scopes), self.table_of(self.entropy.parents)
+        counts = self.lengths[parents]
+        conditional = np.repeat(np.arange(len(counts)), counts)
+        state = np.arange(len(conditional)) - (np.cumsum(counts) - counts)[conditional]
+        # In its scope's table, the child's bit is the one whose removal leaves the parents.
+        child_bit = np.zeros(len(counts), dtype=np.int64)
+        for bit in 1 << np.arange(self.family.largest):
+            without = np.maximum(self.starts[scopes + 1] - 1 - bit, self.starts[scopes])
+            child_bit[(bit <= counts) & (self.slots[without] == self.entropy.parents)] = bit
+        bits = child_bit[conditional]
+        minus = self.starts[scopes][conditional] + 2 * state - state % bits
+        return Contexts(conditional, minus, minus + bits, self.starts[parents][conditional] + state)
+
+
+class Hierarchy(Layout):
+    """A layout with the solvers' arithmetic in doubles. The checker uses nothing from here on."""
+
     def values(self, coefficients: Floats) -> Floats:
         """Each table's polynomial, evaluated at each of its states."""
         return self._transformed(walsh.to_tables, coefficients)
@@ -148,21 +169,6 @@ class Hierarchy:
     @cached_property
     def uniform(self) -> Floats:
         return self.spread(1 / self.lengths)
-
-    @cached_property
-    def contexts(self) -> Contexts:
-        scopes, parents = self.table_of(self.entropy.scopes), self.table_of(self.entropy.parents)
-        counts = self.lengths[parents]
-        conditional = np.repeat(np.arange(len(counts)), counts)
-        state = np.arange(len(conditional)) - (np.cumsum(counts) - counts)[conditional]
-        # In its scope's table, the child's bit is the one whose removal leaves the parents.
-        child_bit = np.zeros(len(counts), dtype=np.int64)
-        for bit in 1 << np.arange(self.family.largest):
-            without = np.maximum(self.starts[scopes + 1] - 1 - bit, self.starts[scopes])
-            child_bit[(bit <= counts) & (self.slots[without] == self.entropy.parents)] = bit
-        bits = child_bit[conditional]
-        minus = self.starts[scopes][conditional] + 2 * state - state % bits
-        return Contexts(conditional, minus, minus + bits, self.starts[parents][conditional] + state)
 
     def _transformed(self, transform: Callable[[Floats], Floats], entries: Floats) -> Floats:
         result = np.empty(len(entries))

@@ -1,6 +1,7 @@
 """Ball arithmetic (Arb), and the outward rounding of its results to decimal intervals.
 
-With balls, `a < b` means "certainly", so `not a < b` proves nothing and the built-in `max` is unsafe.
+With balls, `a < b` means "certainly", so `not a < b` proves nothing and `max` and `np.minimum` are unsafe:
+they can pick the wrong ball, or drop a NaN. Use `larger` and `smaller`.
 """
 
 import math
@@ -20,6 +21,8 @@ from convexising.proofs.bounds import Interval, directed
 
 # Arrays of `arb`. Arithmetic, comparisons, `@`, `np.exp`, `np.log` and `np.tanh` act on each entry.
 Balls = NDArray[Any]
+
+larger, smaller = np.frompyfunc(arb.max, 2, 1), np.frompyfunc(arb.min, 2, 1)
 
 _EXACT = directed(ROUND_FLOOR, MAX_PREC)
 # Decimal's exponents are limited and Arb's are not.
@@ -64,6 +67,13 @@ def total_by(index: Ints, values: Balls, start: Balls) -> Balls:
     sums = start.copy()
     np.add.at(sums, index, values)
     return sums
+
+
+def log_sum_exp(values: Balls) -> arb:
+    """log Σ exp of one or more balls."""
+    # Any shift is valid, so this `max` need not be right.
+    shift = max(each.mid() for each in values)
+    return shift + total(np.exp(values - shift)).log()
 
 
 def enclose(ball: arb) -> Interval:

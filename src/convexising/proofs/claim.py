@@ -14,6 +14,11 @@ class Cost(NamedTuple):
     memory: float
 
 
+def entries_of(model: IsingModel) -> int:
+    """The size of a model, for counting costs."""
+    return model.n + sum(block.spins.size for block in model.blocks)
+
+
 class Claim(ABC):
     """A witness from which the checker computes bounds. It holds no figure that is taken on trust.
 

@@ -1,4 +1,7 @@
-"""The means of a polynomial's terms, by a backward pass over the checker's elimination."""
+"""The means of a polynomial's terms, by a backward pass over the checker's elimination.
+
+Tables are laid out as in `elimination.tables`: the first spin is the lowest bit, and a clear bit means +1.
+"""
 
 from collections.abc import Sequence
 
@@ -9,9 +12,10 @@ from convexising.core.compiled import kernel
 from convexising.core.terms import Terms
 from convexising.proofs.bounds import Interval
 from convexising.proofs.claim import Cost
+from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination.enclosure import Schedule, polynomial
 from convexising.proofs.elimination.steps import Polynomial
-from convexising.proofs.elimination.tables import UNIT, decay, evaluate, mask_of
+from convexising.proofs.elimination.tables import decay, evaluate, mask_of
 
 # What one step's conditional probabilities, products and sums can add to the total error of a table.
 _STEP_ERROR = 4096 * UNIT
@@ -30,12 +34,7 @@ def term_means(schedule: Schedule, blocks: Sequence[Terms]) -> tuple[Interval, F
     work, means = np.empty((2, 2 << widths.max(initial=0))), np.empty(len(terms.coefficients))
     tree = schedule.starts, schedule.scopes, child_starts, children
     _backward(terms, *tree, fields, np.empty(len(fields)), offsets, work[0], work[1], means)
-    # Laying out the terms' numbers as coefficients shows where each term went.
-    numbered = np.split(
-        np.arange(len(means), dtype=np.float64), np.cumsum([len(block.spins) for block in blocks])[:-1]
-    )
-    places = polynomial(map(Terms, (block.spins for block in blocks), numbered), schedule.order).coefficients
-    return value, np.clip(means[np.argsort(places)], -1, 1), _STEP_ERROR * n
+    return value, np.clip(means[np.argsort(terms.sources)], -1, 1), _STEP_ERROR * n
 
 
 def term_means_cost(schedule: Schedule) -> Cost:

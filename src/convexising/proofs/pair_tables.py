@@ -11,13 +11,14 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.special import entr
 
 from convexising.core.arrays import Floats, Ints, sum_by
+from convexising.core.functions import spin_entropy
 from convexising.core.model import IsingModel
+from convexising.proofs.doubles import ROUNDING
 
 SPIN = np.array([-1.0, 1.0])
 FIRST, SECOND = SPIN[:, None, None], SPIN[None, :, None]
 # Rows give the sums of a flattened table against s, t and st.
 MOMENTS = np.array([[-1.0, -1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1]])
-_ROUNDING = 2.0**-52
 # Covers a dozen roundings, and numpy's exp and log many times over.
 _ERROR = 2.0**-44
 # Sums of three multiples of this, each at most 1 in size, are exact.
@@ -41,6 +42,11 @@ def at_spins(model: IsingModel, values: Floats) -> Floats:
     return sum_by(model.edges.T.ravel(), values.ravel(), model.n)
 
 
+def root_weights(model: IsingModel, arcs: Floats) -> Floats:
+    """The share of forests in which each spin has no parent."""
+    return 1 - at_spins(model, arcs)
+
+
 def edge_surplus(couplings: Floats, arcs: Floats, log_tables: Floats) -> Floats:
     """J s t less the weighted logs of both conditionals, from one unnormalised table or one for each arc."""
     first, second = np.broadcast_to(log_tables, (2, 2, 2, len(couplings)))
@@ -49,23 +55,20 @@ def edge_surplus(couplings: Floats, arcs: Floats, log_tables: Floats) -> Floats:
     return couplings * FIRST * SECOND - arcs[0] * first - arcs[1] * second
 
 
-def dual_value(
-    model: IsingModel, arcs: Floats, log_tables: Floats, shifts: Floats, roots: Floats | None = None
-) -> float:
+def dual_value(model: IsingModel, arcs: Floats, log_tables: Floats, shifts: Floats, roots: Floats) -> float:
     """At least max Ẽf + Σ arcs · H(child | parent) + Σ roots · H(s_i), less the constant.
 
-    By default `roots` is what a spin's arcs leave of 1.
     Cross-entropies against `log_tables` bound the conditional entropies, and `shifts` are fields moved from
     each edge to its two spins. Every edge and spin is then maximised alone.
     """
     surplus = edge_surplus(model.couplings, arcs, log_tables) - shifts[0] * FIRST - shifts[1] * SECOND
     fields = np.abs(model.h + at_spins(model, shifts))
-    roots = np.maximum(1 - at_spins(model, arcs) if roots is None else roots, 1e-150)
+    roots = np.maximum(roots, 1e-150)
     spins = fields + roots * np.log1p(np.exp(-2 * fields / roots))
     edge_sizes = np.abs(model.couplings) + (arcs * (1 + np.abs(log_tables).max(axis=(-3, -2)))).sum(axis=0)
     spin_sizes = 1 + np.abs(model.h) + at_spins(model, np.abs(shifts))
     degrees = at_spins(model, np.ones_like(arcs))
-    error = _ERROR * edge_sizes.sum() + (_ERROR + _ROUNDING * degrees) @ spin_sizes
+    error = _ERROR * edge_sizes.sum() + (_ERROR + ROUNDING * degrees) @ spin_sizes
     return math.fsum([*surplus.max(axis=(0, 1)).tolist(), *spins.tolist(), error])
 
 
@@ -81,7 +84,7 @@ def entropies(model: IsingModel, means: Floats, correlations: Floats) -> tuple[F
     """Each spin's entropy and each edge's mutual information, at moments from `feasible_moments`."""
     first, second = means[model.edges.T]
     tables = (1 + first * FIRST + second * SECOND + correlations * FIRST * SECOND) / 4
-    spins = entr((1 + means) / 2) + entr((1 - means) / 2)
+    spins = spin_entropy(means)
     return spins, np.maximum(spins[model.edges.T].sum(axis=0) - entr(tables).sum(axis=(0, 1)), 0.0)
 
 

@@ -4,19 +4,17 @@ A product is a row of levels, whole numbers from −127 to 127 that stand for me
 """
 
 import numpy as np
-from scipy.special import entr
 
 from convexising.core.arrays import Floats, Ints
+from convexising.core.functions import spin_entropy
 from convexising.core.model import IsingModel
-from convexising.proofs.elimination.tables import UNIT
+from convexising.proofs.doubles import UNIT
 
 TOP = 127
-
-
 # A rational function of the level is the same double on every machine, and crowds towards ±1 as needed.
 _LEVELS = np.arange(-TOP, TOP + 1)
 _MEANS = 2 * TOP * _LEVELS / (TOP**2 + _LEVELS**2)
-_ENTROPIES = entr((1 + _MEANS) / 2) + entr((1 - _MEANS) / 2)
+_ENTROPIES = spin_entropy(_MEANS)
 
 
 def means_of(levels: Ints) -> Floats:
@@ -59,7 +57,7 @@ def moment_gains(couplings: Floats, fields: Floats, levels: Ints) -> Floats:
     with np.errstate(all="ignore"):
         skew = third / second
         gains = _two_point_bound(second * (1 - relative), skew - relative * np.abs(skew))
-    # The error in g moves X itself.
+    # The error in g moves X itself. A gain of 0 always holds, by Jensen's inequality, so it replaces a NaN.
     return np.where(second > 1e-9, np.fmax(gains - 2 * relative * size, 0.0), 0.0)
 
 

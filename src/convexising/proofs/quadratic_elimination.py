@@ -14,14 +14,13 @@ from convexising.core.compiled import kernel
 from convexising.core.model import IsingModel
 from convexising.core.walsh import states
 from convexising.proofs.balls import precision
+from convexising.proofs.doubles import ROUNDING
 
 LARGEST_TANGENT = 1e110
-# Twice the unit roundoff. The spare half covers the rounding of the error bounds themselves, and underflow.
-ROUNDING = 2.0**-52
 # Far above the relative error of numpy's exp and log.
 _LIBRARY_ERROR = 2.0**-40
-# Three factors this small still multiply without underflow.
-_LEAST_LOG = -230.0
+# Logs further than this below the greatest are raised, so that three factors multiply without underflow.
+_LOG_RANGE = 230.0
 
 
 def coefficient_matrix(model: IsingModel, order: Ints) -> Floats:
@@ -100,10 +99,11 @@ def upper_bounds(
     tails, sums = np.zeros((len(signs), tail + 1, tail + 1)), np.empty((len(signs), 2))
     _eliminate(matrix, signs, orders, lines, choices, tails, sums)
     with np.errstate(all="ignore"):
-        # Every coefficient and the constant is a sum that passes through at most 3n + 4 roundings. The sizes
+        # Every coefficient and the constant is a sum that passes through under 3n + 11 roundings. The sizes
         # of all their terms add up to no more than `mass`, and a changed coefficient moves log Z by as much.
         mass = sums[:, 1] + np.abs(matrix).sum() / 2
-        bounds = sums[:, 0] + (3 * len(matrix) + 8) * ROUNDING * mass
+        n = len(matrix) - 1
+        bounds = sums[:, 0] + (3 * n + 11) * ROUNDING * mass
         if tail:
             bounds = np.nextafter(bounds + _exact_sums(tails), np.inf)
     return np.where(np.isfinite(bounds), bounds, np.inf)
@@ -129,10 +129,10 @@ def _exact_sums(tails: Floats) -> Floats:
         logs += own[:, :, None]
         top = logs.max(axis=(1, 2))
         logs -= top[:, None, None]
-        factors.append(np.exp(np.maximum(logs, _LEAST_LOG, out=logs), out=logs))
+        factors.append(np.exp(np.maximum(logs, -_LOG_RANGE, out=logs), out=logs))
         scale += top
     traces = np.einsum("lij,lji->l", factors[0] @ factors[1], factors[2])
-    mass = np.abs(tails).sum(axis=(1, 2)) - 3 * _LEAST_LOG
+    mass = np.abs(tails).sum(axis=(1, 2)) + 3 * _LOG_RANGE
     terms = 4 ** len(groups[0]) + 2 ** len(groups[0])
     return scale + np.log(traces) + (_LIBRARY_ERROR * mass + ROUNDING * terms)
 
@@ -142,5 +142,5 @@ def log_sum_above(bounds: Floats) -> float:
     top = bounds.max()
     if len(bounds) == 1 or top == np.inf:
         return float(top)
-    total = math.fsum(np.exp(np.maximum(bounds - top, _LEAST_LOG)).tolist())
-    return math.nextafter(top + (math.log(total) - _LEAST_LOG * _LIBRARY_ERROR), math.inf)
+    total = math.fsum(np.exp(np.maximum(bounds - top, -_LOG_RANGE)).tolist())
+    return math.nextafter(top + (math.log(total) + _LOG_RANGE * _LIBRARY_ERROR), math.inf)

@@ -9,8 +9,8 @@ from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
 from convexising.core.terms import Terms, keep_spins
 from convexising.core.walsh import states
-from convexising.proofs.claim import Cost
-from convexising.proofs.elimination.tables import UNIT
+from convexising.proofs.claim import Cost, entries_of
+from convexising.proofs.doubles import UNIT
 
 
 def clamped(model: IsingModel, spins: Ints, values: Ints) -> tuple[IsingModel, float]:
@@ -61,5 +61,5 @@ def _rows_by_group(groups: Ints, count: int) -> Iterator[Ints]:
 
 def building_cost(model: IsingModel) -> Cost:
     """What building one smaller model takes."""
-    entries = model.n + sum(block.spins.size for block in model.blocks)
+    entries = entries_of(model)
     return Cost(3e-4 + 1e-7 * entries, 100.0 * entries)

@@ -131,7 +131,7 @@ def _influences(
     first, end = terms.starts[step], terms.starts[step + 1]
     most, piece = terms.bounds[end] - terms.bounds[first], state.first[step]
     while piece >= 0:
-        most, piece = most + state.ends[piece] - piece - 1, state.following[piece]
+        most, piece = most + state.ends[piece] - piece - 1, state.next_waiting[piece]
     spins, count = np.empty(most, np.int64), 0
     changes = np.empty((most, samples))
     term, piece = first, state.first[step]
@@ -167,7 +167,7 @@ def _influences(
         if is_term:
             term += 1
         else:
-            piece = state.following[piece]
+            piece = state.next_waiting[piece]
     influences = np.zeros(count)
     for place in range(count):
         places[spins[place]] = -1

@@ -12,7 +12,7 @@ from convexising.methods.choices import InteriorPoint
 from convexising.methods.tree_reweighted.barrier import Iterate, Linearisation
 from convexising.methods.tree_reweighted.linear import GraphSystem
 from convexising.methods.tree_reweighted.solution import Solution, proportional_mixture
-from convexising.proofs.pair_tables import arc_weights, dual_value
+from convexising.proofs.pair_tables import arc_weights, dual_value, root_weights
 from convexising.relaxations.edge_weights import GivenWeights
 
 _FIRST_FORESTS = 16
@@ -101,7 +101,7 @@ class Path:
             point = self._point
             if self._barrier <= 10 * least or self._must_stop:
                 shifts = point.shifts(arcs)
-                upper = dual_value(self._model, arcs, point.logs, shifts)
+                upper = dual_value(self._model, arcs, point.logs, shifts, root_weights(self._model, arcs))
                 converged = upper - point.value(0.0) <= self._wanted
                 if best is None or upper < best.upper or converged:
                     dual = self._mixture, arcs, point.logs, shifts, upper

@@ -22,6 +22,7 @@ from convexising.proofs.pair_tables import (
     feasible_moments,
     moments_of,
     primal_value,
+    root_weights,
 )
 from convexising.relaxations.bethe_objective import pair_message
 from convexising.relaxations.edge_weights import GivenWeights
@@ -87,7 +88,7 @@ class _Messages(Sweeper):
         tables = np.exp(logs - logs.max(axis=(0, 1)))
         correlations = moments_of(tables)[2] / tables.sum(axis=(0, 1))
         shifts = moments_of(edge_surplus(model.couplings, self.arcs, logs))[:2] / 4
-        upper = dual_value(model, self.arcs, logs, shifts)
+        upper = dual_value(model, self.arcs, logs, shifts, root_weights(model, self.arcs))
         return Solution(
             mixture, self.arcs, logs, shifts, upper, *feasible_moments(model, np.tanh(totals), correlations)
         )

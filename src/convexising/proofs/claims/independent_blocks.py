@@ -1,6 +1,8 @@
 """Structured mean field: a distribution under which blocks of spins are independent and each is narrow."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,12 +11,12 @@ import scipy.sparse as sp
 
 from convexising.core.arrays import Floats, Ints, unique_rows
 from convexising.core.model import IsingModel
-from convexising.core.terms import Terms, keep_spins
+from convexising.core.terms import Terms
 from convexising.proofs.balls import around
 from convexising.proofs.bounds import Bounds, Interval
-from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.claim import Claim, Cost, entries_of
+from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination.enclosure import Schedule
-from convexising.proofs.elimination.tables import UNIT
 from convexising.proofs.moments import term_means, term_means_cost
 from convexising.proofs.witness import floats, integers, permutation
 
@@ -33,27 +35,35 @@ class Fragments(NamedTuple):
 
     @classmethod
     def of(cls, model: IsingModel, blocks: Ints) -> Self:
-        # In place of a coefficient, a fragment carries the number of its term.
-        cut = {1: [Terms(np.arange(model.n)[:, None], np.arange(model.n, dtype=np.float64))]}
+        # By degree, pairs of arrays: the numbers of some terms, and a fragment of each.
+        cut: dict[int, list[tuple[Ints, Ints]]] = defaultdict(list)
+        cut[1].append((np.arange(model.n), np.arange(model.n)[:, None]))
         count = model.n
         for spins, _ in model.blocks[1:]:
-            labels = blocks[spins]
-            for column in range(spins.shape[1]):
-                together = labels == labels[:, column, None]
-                rows = np.flatnonzero(together.argmax(axis=1) == column)
-                for part in keep_spins(Terms(spins[rows], count + rows.astype(np.float64)), together[rows]):
-                    cut.setdefault(part.degree, []).append(part)
+            for rows, fragments in _cut(spins, blocks[spins]):
+                cut[fragments.shape[1]].append((count + rows, fragments))
             count += len(spins)
         distinct: list[Ints] = []
         terms, numbers = [], []
         for _, parts in sorted(cut.items()):
-            scopes, position = unique_rows(np.concatenate([part.spins for part in parts]))
+            scopes, position = unique_rows(np.concatenate([fragments for _, fragments in parts]))
             numbers.append(position + sum(map(len, distinct)))
-            terms += [part.coefficients for part in parts]
+            terms += [rows for rows, _ in parts]
             distinct.append(scopes)
-        places = np.concatenate(terms).astype(np.int64), np.concatenate(numbers)
+        places = np.concatenate(terms), np.concatenate(numbers)
         factors = sp.csr_array((np.ones(len(places[0])), places), shape=(count, sum(map(len, distinct))))
         return cls(distinct, factors, np.concatenate([model.h, *(b.coefficients for b in model.blocks[1:])]))
+
+
+def _cut(spins: Ints, labels: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Some rows and one fragment of each, until every group of spins with one label has been given once."""
+    for column in range(spins.shape[1]):
+        together = labels == labels[:, column, None]
+        starting = np.flatnonzero(together.argmax(axis=1) == column)
+        degrees = together[starting].sum(axis=1)
+        for degree in np.flatnonzero(np.bincount(degrees)):
+            rows = starting[degrees == degree]
+            yield rows, spins[rows][together[rows]].reshape(len(rows), degree)
 
 
 def row_products(factors: sp.csr_array, values: Floats) -> Floats:
@@ -84,7 +94,7 @@ class IndependentBlocks(Claim):
         return fragments, trial, Schedule.exact(trial, permutation("the order", self.order, model.n))
 
     def cost(self, model: IsingModel) -> Cost:
-        entries = model.n + sum(block.spins.size for block in model.blocks)
+        entries = entries_of(model)
         elimination = term_means_cost(self._parts(model)[2])
         return Cost(elimination.seconds + 5e-7 * entries, elimination.memory + 200 * entries)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import reduce
 
 import numpy as np
 from flint import arb
@@ -10,13 +9,11 @@ from flint import arb
 from convexising.core.arrays import Floats
 from convexising.core.model import IsingModel
 from convexising.proofs.ball_maps import log_2cosh
-from convexising.proofs.balls import Balls, balls, between, entropies, precision, total
+from convexising.proofs.balls import Balls, balls, between, entropies, larger, precision, total
 from convexising.proofs.bounds import Bounds, Interval
 from convexising.proofs.checking import check_claim, cost_of
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.witness import floats, require, sequence
-
-_larger = np.frompyfunc(arb.max, 2, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +77,7 @@ class MeanFieldGrid(Claim):
             taken = balls(floats("a share", share, (len(grids[i]),)))
             # The second spin takes the most that can be left.
             left = np.outer(grids[i] * arb(coupling), grids[j]) - taken[:, None]
-            energies[i], energies[j] = energies[i] + taken, energies[j] + _larger.reduce(left, axis=0)
+            energies[i], energies[j] = energies[i] + taken, energies[j] + larger.reduce(left, axis=0)
         return sum(map(_spin_maximum, grids, energies), arb(model.constant))
 
 
@@ -93,5 +90,5 @@ def _spin_maximum(grid: Balls, energies: Balls) -> arb:
     entropy = _spin_entropy(grid)
     # With any slope, H(x) ≤ log 2cosh(slope) + slope · x. That of a cell's chord is the best for the cell.
     slopes = np.frompyfunc(arb.mid, 1, 1)(np.diff(entropy) / np.diff(grid))
-    at_ends = _larger(energies[:-1] + slopes * grid[:-1], energies[1:] + slopes * grid[1:])
-    return reduce(arb.max, log_2cosh(slopes) + at_ends)
+    at_ends = larger(energies[:-1] + slopes * grid[:-1], energies[1:] + slopes * grid[1:])
+    return larger.reduce(log_2cosh(slopes) + at_ends)

@@ -13,8 +13,8 @@ from convexising.proofs.balls import around, at_most, balls, precision, total
 from convexising.proofs.bounds import Bounds, Interval
 from convexising.proofs.checking import require_room
 from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination.enclosure import Schedule
-from convexising.proofs.elimination.tables import UNIT
 from convexising.proofs.witness import floats, integers, permutation, require, sequence
 
 _LEAST, _MOST = 1e-9, 1e150

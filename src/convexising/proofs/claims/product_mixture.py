@@ -11,7 +11,7 @@ from convexising.core.progress import raise_if_stopped
 from convexising.proofs import products
 from convexising.proofs.balls import around
 from convexising.proofs.bounds import Bounds, Interval
-from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.claim import Claim, Cost, entries_of
 from convexising.proofs.witness import integers, require, sequence, whole
 
 _BATCH_ENTRIES = 2**16
@@ -56,7 +56,7 @@ class ProductMixture(Claim):
 
     def cost(self, model: IsingModel) -> Cost:
         leaves, n = len(sequence("levels", (self.levels,), np.ndarray)[0]), model.n
-        entries = n + sum(block.spins.size for block in model.blocks)
+        entries = entries_of(model)
         higher = sum(block.spins.size for block in model.higher_terms)
         seconds = 1e-3 + 2e-8 * entries + leaves * (1e-8 * (n + higher) + 3e-10 * entries)
         memory = 12.0 * leaves * n + 200 * (_BATCH_ENTRIES + entries) + 16 * higher * _BATCH_ENTRIES / (n + 1)

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from flint import arb
 
 from convexising.core import walsh
 from convexising.core.arrays import Floats, Ints
 from convexising.core.model import IsingModel
-from convexising.proofs.balls import at_least, balls, precision, total
+from convexising.proofs.balls import at_least, balls, log_sum_exp, precision, total
 from convexising.proofs.bounds import Bounds
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.witness import floats, integers, require
@@ -22,7 +21,7 @@ class RoundedMixture(Claim):
 
     Attributes:
         pinned: Distinct spins.
-        means: One row for each of their states, in the order of a table. Their own columns are overwritten.
+        means: One row for each of their states, as in `walsh.states`. Their own columns are overwritten.
     """
 
     kind = "rounding"
@@ -51,6 +50,5 @@ class RoundedMixture(Claim):
                 halves = np.concatenate([1 + x[row > -1], 1 - x[row < 1]]) / 2
                 energy = sum(total(x[spins].prod(axis=1) * coefficients) for spins, coefficients in blocks)
                 values.append((energy - total(halves * np.log(halves))).lower())
-            top = max(values)
-            value = model.constant + top + sum(((each - top).exp() for each in values), arb(0)).log()
+            value = model.constant + log_sum_exp(np.array(values, dtype=object))
             return Bounds(log_z=at_least(value), lower_method="rounding")

@@ -7,9 +7,9 @@ from flint import arb, arb_mat
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.family import Family
-from convexising.core.hierarchy import LARGEST_SET, Hierarchy, entries_of_family, entries_of_level
+from convexising.core.hierarchy import LARGEST_SET, Layout, entries_of_family, entries_of_level
 from convexising.core.model import IsingModel
-from convexising.proofs.balls import Balls, at_most, balls, between, precision, total, total_by
+from convexising.proofs.balls import Balls, at_most, balls, between, precision, smaller, total, total_by
 from convexising.proofs.bounds import Bounds
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.witness import floats, integers, permutation, require, sequence, whole
@@ -65,16 +65,16 @@ class SheraliAdamsPoints(Claim):
 
     def check(self, model: IsingModel) -> Bounds:
         self.cost(model)
-        hierarchy = self._hierarchy(model.n)
+        layout = self._layout(model.n)
         with precision(_BITS):
-            f = balls(hierarchy.family.coefficients(model))
-            lower, upper = self._primal_value(hierarchy, f), self._dual_value(hierarchy, f)
-            name = str(hierarchy)
+            f = balls(layout.family.coefficients(model))
+            lower, upper = self._primal_value(layout, f), self._dual_value(layout, f)
+            name = str(layout)
             return Bounds(
                 log_z=at_most(upper), optimum=between(lower, upper), relaxation=name, upper_method=name
             )
 
-    def _hierarchy(self, n: int) -> Hierarchy:
+    def _layout(self, n: int) -> Layout:
         if isinstance(self.sets, tuple):
             blocks = [integers("sets", block, (None, None), 0, n - 1) for block in self.sets]
             require(
@@ -84,14 +84,14 @@ class SheraliAdamsPoints(Claim):
         else:
             family = Family.of_level(n, self.sets)
         order = None if self.order is None else permutation("order", self.order, n)
-        return Hierarchy(family, self.conditioning, order, self.moment_degree)
+        return Layout(family, self.conditioning, order, self.moment_degree)
 
-    def _dual_value(self, hierarchy: Hierarchy, f: Balls) -> arb:
+    def _dual_value(self, layout: Layout, f: Balls) -> arb:
         """For every feasible point, Ẽf + entropy ≤ Ẽ(f − Σ w log q + squares), and that is at most this."""
-        bound, contexts, side = hierarchy.entropy, hierarchy.contexts, len(hierarchy.moment_matrix)
+        bound, contexts, side = layout.entropy, layout.contexts, len(layout.moment_matrix)
         weights = balls(floats("weights", self.weights, bound.groups.shape, 0))
         fields = balls(floats("fields", self.fields, contexts.minus.shape, -_LARGEST_FIELD, _LARGEST_FIELD))
-        multipliers = floats("multipliers", self.multipliers, hierarchy.slots.shape)
+        multipliers = floats("multipliers", self.multipliers, layout.slots.shape)
         squares = floats("squares", self.squares, (side, side))
 
         totals = np.add.reduceat(weights, bound.group_starts)
@@ -103,39 +103,37 @@ class SheraliAdamsPoints(Claim):
         entries = total_by(contexts.minus, shares * at_minus, balls(multipliers))
         entries = total_by(contexts.plus, shares * (at_minus - 2 * fields), entries)
 
-        bracket = total_by(hierarchy.slots, _transformed(hierarchy, entries, to_tables=False), f)
-        bracket = total_by(hierarchy.moment_matrix.ravel(), _gram(squares).ravel(), bracket)
-        least = np.minimum.reduceat(multipliers, hierarchy.starts[:-1])
+        bracket = total_by(layout.slots, _transformed(layout, entries, to_tables=False), f)
+        bracket = total_by(layout.moment_matrix.ravel(), _gram(squares).ravel(), bracket)
+        least = np.minimum.reduceat(multipliers, layout.starts[:-1])
         return bracket[0] + total(np.abs(bracket[1:])) - total(balls(least))
 
-    def _primal_value(self, hierarchy: Hierarchy, f: Balls) -> arb:
-        bound = hierarchy.entropy
+    def _primal_value(self, layout: Layout, f: Balls) -> arb:
+        bound = layout.entropy
         moments = np.append(1.0, floats("moments", self.moments, (len(f) - 1,), -1, 1))
         exact = balls(moments)
-        tables = _transformed(hierarchy, exact[hierarchy.slots], to_tables=True)
+        tables = _transformed(layout, exact[layout.slots], to_tables=True)
         require((tables > 0).all(), "a table has an entry that is not positive")
-        require(_is_positive_definite(moments[hierarchy.moment_matrix]), "the moment matrix is not positive")
+        require(_is_positive_definite(moments[layout.moment_matrix]), "the moment matrix is not positive")
 
-        is_needed = np.isin(hierarchy.table_sets, [bound.scopes, bound.parents])
-        entries = np.flatnonzero(hierarchy.spread(is_needed))
+        is_needed = np.isin(layout.table_sets, [bound.scopes, bound.parents])
+        entries = np.flatnonzero(layout.spread(is_needed))
         terms = -tables[entries] * np.log(tables[entries])
-        entropies = total_by(hierarchy.spread(hierarchy.table_sets)[entries], terms, _zeros(len(f)))
+        entropies = total_by(layout.spread(layout.table_sets)[entries], terms, _zeros(len(f)))
         choices, conditionals = bound.members.nonzero()
         each = entropies[bound.scopes] - entropies[bound.parents]
         values = total_by(choices, each[conditionals], _zeros(len(bound.groups)))
-        # The lower ends are points, which unlike balls are ordered.
-        ends = np.array([value.lower() for value in values], dtype=object)
-        return total(f * exact) + total(np.minimum.reduceat(ends, bound.group_starts))
+        return total(f * exact) + total(smaller.reduceat(values, bound.group_starts))
 
 
 def _zeros(length: int) -> Balls:
     return np.full(length, arb(0), dtype=object)
 
 
-def _transformed(hierarchy: Hierarchy, entries: Balls, to_tables: bool) -> Balls:
+def _transformed(layout: Layout, entries: Balls, to_tables: bool) -> Balls:
     """From each table's moments to its probabilities, or from a function on it to its coefficients."""
     result = entries.copy()
-    for block in hierarchy.blocks(result):
+    for block in layout.blocks(result):
         for bit in range(block.shape[1].bit_length() - 1):
             pairs = block.reshape(-1, 2, 1 << bit)
             low, high = pairs[:, 0], pairs[:, 1]

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
-from convexising.proofs.balls import around, between, ends, precision, total
+from convexising.proofs.balls import around, between, ends, log_sum_exp, precision
 from convexising.proofs.bounds import Bounds, Interval, intersect
 from convexising.proofs.checking import check_claims, cost_of
 from convexising.proofs.claim import Claim, Cost
@@ -76,12 +76,9 @@ def log_sum(intervals: Sequence[Interval]) -> Interval:
     # Coefficients reach 1e100, and the differences between the parts must survive that.
     with precision(512):
         lows, highs = (np.array(side, dtype=object) for side in zip(*map(ends, intervals), strict=True))
-        sums = []
-        for side in (lows, highs):
-            top = max(each.mid() for each in side)
-            sums.append(top + total(np.exp(side - top)).log())
+        lower, upper = log_sum_exp(lows), log_sum_exp(highs)
     with precision(128):
-        return between(+sums[0], +sums[1])
+        return between(+lower, +upper)
 
 
 def _clamping(method: str | None) -> str:

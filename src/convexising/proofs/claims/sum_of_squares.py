@@ -10,13 +10,9 @@ from convexising.core.model import IsingModel
 from convexising.proofs.balls import at_most, balls, between, precision
 from convexising.proofs.bounds import Bounds
 from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.doubles import ROUNDING
 from convexising.proofs.naming import fingerprint
-from convexising.proofs.quadratic_elimination import (
-    LARGEST_TANGENT,
-    ROUNDING,
-    coefficient_matrix,
-    dual_value,
-)
+from convexising.proofs.quadratic_elimination import LARGEST_TANGENT, coefficient_matrix, dual_value
 from convexising.proofs.witness import floats, permutation, require
 
 

@@ -13,7 +13,7 @@ from convexising.proofs.bounds import Bounds
 from convexising.proofs.checking import require_room
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.claims.split import check_part, cost_of_parts
-from convexising.proofs.elimination.tables import UNIT
+from convexising.proofs.doubles import UNIT
 from convexising.proofs.witness import integers, require, sequence
 
 MOST_NEIGHBOURS = 12
@@ -45,6 +45,7 @@ def summed_out(model: IsingModel, chosen: Flags) -> tuple[IsingModel, float]:
         fields = np.zeros((len(group), 1 << width))
         for owners, keys, coefficients in owned:
             rows = widths[owners] == width
+            # In `walsh`, unlike in the checker's elimination, the last spin is the lowest bit.
             bits = ends[owners[rows], None] - 1 - np.searchsorted(neighbours, keys[rows])
             fields[np.searchsorted(group, owners[rows]), (1 << bits).sum(axis=1)] = coefficients[rows]
         scopes = position[neighbours[ends[group, None] - width + np.arange(width)] % model.n]

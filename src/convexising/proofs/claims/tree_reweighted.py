@@ -10,8 +10,9 @@ from convexising.core.model import IsingModel
 from convexising.proofs.balls import around
 from convexising.proofs.bounds import Bounds, Interval
 from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.doubles import ROUNDING
 from convexising.proofs.naming import fingerprint
-from convexising.proofs.pair_tables import arc_weights, dual_value, primal_value
+from convexising.proofs.pair_tables import arc_weights, dual_value, primal_value, root_weights
 from convexising.proofs.witness import floats, integers, require
 
 _LARGEST = 1e120
@@ -57,16 +58,13 @@ class TreeReweightedOptimum(Claim):
             arcs = within(arcs, weights)
 
         log_tables = floats("log_tables", self.log_tables, (2, 2, m), -_LARGEST, _LARGEST)
-        upper = dual_value(
-            model, arcs, log_tables, floats("shifts", self.shifts, (2, m), -_LARGEST, _LARGEST)
-        )
-        means, correlations = (
-            floats("means", self.means, (n,)),
-            floats("correlations", self.correlations, (m,)),
-        )
+        shifts = floats("shifts", self.shifts, (2, m), -_LARGEST, _LARGEST)
+        upper = dual_value(model, arcs, log_tables, shifts, root_weights(model, arcs))
+        means = floats("means", self.means, (n,))
+        correlations = floats("correlations", self.correlations, (m,))
         lower = primal_value(model, means, correlations, weights)
         # The arcs add up to at most n, and each is within this share of its exact value.
-        top = around(model.constant, 0.0) + around(upper, (len(shares) + 8) * 2.0**-52 * n)
+        top = around(model.constant, 0.0) + around(upper, (len(shares) + 8) * ROUNDING * n)
         bottom = around(model.constant, 0.0) + around(lower, 0.0)
         return Bounds(
             log_z=Interval(upper=top.upper),

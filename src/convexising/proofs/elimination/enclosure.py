@@ -19,8 +19,8 @@ from convexising.graphs import orders
 from convexising.proofs.balls import around
 from convexising.proofs.bounds import Interval
 from convexising.proofs.claim import Cost
-from convexising.proofs.elimination.steps import WORK_TABLES, Polynomial, State, eliminate
-from convexising.proofs.elimination.tables import UNIT
+from convexising.proofs.doubles import UNIT
+from convexising.proofs.elimination.steps import COUNTS, PRUNINGS, WORK_TABLES, Polynomial, State, eliminate
 from convexising.proofs.witness import permutation, require
 
 _BATCH = 1 << 23  # entries between returns to Python, which let Ctrl-C through
@@ -44,6 +44,7 @@ def polynomial(blocks: Iterable[Terms], order: Ints) -> Polynomial:
         orders.starts_of(degrees[by_owner]),
         members[np.argsort(np.repeat(owners, degrees), kind="stable")],
         np.concatenate([block.coefficients for block in listed])[by_owner],
+        by_owner,
     )
 
 
@@ -56,13 +57,14 @@ def new_state(starts: Ints, scopes: Ints, weights: Floats, width: int, store: in
         weights=weights,
         first=np.full(n, -1),
         last=np.full(n, -1),
-        following=np.empty(slots, dtype=np.int64),
+        next_waiting=np.empty(slots, dtype=np.int64),
         ends=np.empty(slots, dtype=np.int64),
         offsets=np.empty(slots, dtype=np.int64),
         sizes=np.empty(slots),
         store=np.empty(store),
         free=np.full(width + 1, -1),
-        counts=np.zeros(3, dtype=np.int64),
+        next_free=np.empty(slots, dtype=np.int64),
+        counts=np.zeros(COUNTS, dtype=np.int64),
         work=np.empty((WORK_TABLES, 1 << width)),
         constants=np.zeros(n),
         errors=np.zeros(n),
@@ -175,7 +177,7 @@ class Schedule:
             return Interval(), True
         value = math.fsum(state.constants.tolist())
         error = 1.001 * math.fsum(state.errors.tolist()) + 2 * UNIT * abs(value)
-        return around(value, error), bool(state.counts[1])
+        return around(value, error), bool(state.counts[PRUNINGS])
 
 
 def exact_schedule(model: IsingModel, order: Ints) -> Schedule:

@@ -12,10 +12,16 @@ from numba import uint64
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
+from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination import tables
-from convexising.proofs.elimination.tables import SOFTPLUS_ERROR, UNIT, mask_of, spread
+from convexising.proofs.elimination.tables import SOFTPLUS_ERROR, mask_of, spread
 
-WORK_TABLES = 6
+WORK_TABLES, COUNTS = 6, 3
+# Rows of `State.work`. LOW ≤ field ≤ HIGH on the scope. GROUP is a sum of terms or of pieces on its way into
+# the field, SPARE is room to rewrite it, and LEAST ≤ GROUP ≤ MOST over the spins that the scope leaves out.
+_LOW, _HIGH, _GROUP, _SPARE, _LEAST, _MOST = range(WORK_TABLES)
+# Entries of `State.counts`.
+_STORE_USED, PRUNINGS, _FIELDS_USED = range(COUNTS)
 _LARGEST_FIELD = 1e290
 _BLOCK = 512
 # Numba compiles a kernel again for each plain constant that it is given, and at each level of calls.
@@ -30,6 +36,7 @@ class Polynomial(NamedTuple):
     bounds: Ints
     members: Ints
     coefficients: Floats
+    sources: Ints  # by term, its place before the sort
 
 
 class State(NamedTuple):
@@ -40,13 +47,14 @@ class State(NamedTuple):
     weights: Floats
     first: Ints  # by step, the oldest piece that waits for it
     last: Ints
-    following: Ints  # by slot, the next piece in the same list
+    next_waiting: Ints  # by slot, the next piece that waits for the same step
     ends: Ints  # by slot, where its scope ends
     offsets: Ints  # by slot, where its table starts in `store`
     sizes: Floats  # by slot, its greatest absolute entry
     store: Floats
-    free: Ints  # by number of spins, a list of pieces whose room can be reused
-    counts: Ints  # entries of `store` in use, how often something was pruned, and entries of `fields` in use
+    free: Ints  # by number of spins, a spent piece whose room can be reused
+    next_free: Ints  # by slot, the next spent piece of the same size
+    counts: Ints
     work: Floats
     constants: Floats  # by step, what it adds to log Z
     errors: Floats  # by step, a bound on what its rounding changes
@@ -64,24 +72,27 @@ def eliminate(terms: Polynomial, state: State, first: int, end: int, upper: int)
 def _eliminate_one(terms: Polynomial, state: State, step: int, upper: int) -> None:
     """Sum out one spin, replacing its field by the worst that the spins outside its scope allow."""
     scope = state.scopes[state.starts[step] : state.starts[step + 1]]
-    low, high = state.work[0], state.work[1]
+    low, high = state.work[_LOW], state.work[_HIGH]
     size = _add_terms(terms, state, step, scope)
     count = terms.starts[step + 1] - terms.starts[step]
     _add_pieces(state, step, scope)
     piece = state.first[step]
     while piece >= 0:
         size, count = size + state.sizes[piece], count + 1
-        bits, following = state.ends[piece] - piece - 1, state.following[piece]
-        state.following[piece], state.free[bits] = state.free[bits], piece
-        piece = following
+        bits = state.ends[piece] - piece - 1
+        state.next_free[piece], state.free[bits] = state.free[bits], piece
+        piece = state.next_waiting[piece]
     if len(state.fields):
-        spread(state.fields[state.counts[2] :], len(scope), high, (1 << len(scope)) - 1, _COPY)
-        state.counts[2] += 1 << len(scope)
+        spread(state.fields[state.counts[_FIELDS_USED] :], len(scope), high, (1 << len(scope)) - 1, _COPY)
+        state.counts[_FIELDS_USED] += 1 << len(scope)
+    # The worst |field| overwrites one envelope, which frees the other.
+    table, scratch = low, high
     for i in range(1 << len(scope)):
-        low[i] = max(high[i], -low[i]) if upper else max(max(low[i], -high[i]), 0.0)
-    _log_2cosh(low[: 1 << len(scope)], state.weights[step], high)
-    _split(state, step)
+        table[i] = max(high[i], -low[i]) if upper else max(max(low[i], -high[i]), 0.0)
+    _log_2cosh(table[: 1 << len(scope)], state.weights[step], scratch)
+    _split(state, step, table, scratch)
     error = 2 * UNIT * (size + 1) * (count + 2 * len(scope) + 4) + SOFTPLUS_ERROR
+    # A NaN that `min` or `max` dropped is still in `size`, and fails this test.
     state.errors[step] += error if size < _LARGEST_FIELD else np.inf
 
 
@@ -93,7 +104,7 @@ def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float
     for term in range(first, end):
         used |= mask_of(terms.members[terms.bounds[term] : terms.bounds[term + 1]], scope)
     spins = _selected(scope, used)
-    table = state.work[2]
+    table, envelope = state.work[_GROUP], state.work[_SPARE]
     for i in range(1 << len(spins)):
         table[i] = 0.0
     size = slack = 0.0
@@ -105,19 +116,19 @@ def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float
             table[mask] += terms.coefficients[term]
         else:
             slack += abs(terms.coefficients[term])
-            state.counts[1] += 1
+            state.counts[PRUNINGS] += 1
     tables.evaluate(table, len(spins))
-    for side in range(2):
+    for side, shift in ((_LOW, -slack), (_HIGH, slack)):
         for i in range(1 << len(spins)):
-            state.work[3, i] = table[i] + (2 * side - 1) * slack
-        spread(state.work[side], len(scope), state.work[3], used, _COPY)
+            envelope[i] = table[i] + shift
+        spread(state.work[side], len(scope), envelope, used, _COPY)
     return size
 
 
 @_part
 def _add_pieces(state: State, step: int, scope: Ints) -> None:
     """Add pieces to each other while their spins fit one table: it is quicker, and they may cancel."""
-    group, spare, spins = state.work[2], state.work[3], scope[:0]
+    group, spare, spins = state.work[_GROUP], state.work[_SPARE], scope[:0]
     group[0] = 0.0
     piece = state.first[step]
     while piece >= 0:
@@ -130,20 +141,21 @@ def _add_pieces(state: State, step: int, scope: Ints) -> None:
             spread(spare, len(joined), group, mask_of(spins, joined), _COPY)
             group, spare, spins = spare, group, joined
         spread(group, len(spins), state.store[state.offsets[piece] :], mask_of(own, spins), _ADD)
-        piece = state.following[piece]
+        piece = state.next_waiting[piece]
     _add_envelopes(state, scope, group, spins)
 
 
 @kernel
 def _add_envelopes(state: State, scope: Ints, table: Floats, spins: Ints) -> None:
+    """Add a table over `spins` to the field, at its least and its most over those outside the scope."""
     inside = mask_of(scope, spins)
     least = most = table
     if _count(inside) < len(spins):
-        state.counts[1] += 1
-        least, most = state.work[4], state.work[5]
+        state.counts[PRUNINGS] += 1
+        least, most = state.work[_LEAST], state.work[_MOST]
         tables.envelopes(table, len(spins), inside, least, most)
-    spread(state.work[0], len(scope), least, mask_of(spins, scope), _ADD)
-    spread(state.work[1], len(scope), most, mask_of(spins, scope), _ADD)
+    spread(state.work[_LOW], len(scope), least, mask_of(spins, scope), _ADD)
+    spread(state.work[_HIGH], len(scope), most, mask_of(spins, scope), _ADD)
 
 
 @_part
@@ -159,29 +171,29 @@ def _log_2cosh(fields: Floats, weight: float, scratch: Floats) -> None:
 
 
 @_part
-def _split(state: State, step: int) -> None:
-    """Hand the table in `work[0]` on to the spins of its scope, leaving a constant."""
-    table, even = state.work[0], state.work[1]
+def _split(state: State, step: int, whole: Floats, scratch: Floats) -> None:
+    """Hand a table on to the spins of the step's scope, leaving a constant. Both arrays are overwritten."""
+    table, even = whole, scratch
     end = state.starts[step + 1]
     for piece in range(state.starts[step], end):
         bits, spin = end - piece - 1, state.scopes[piece]
         if state.free[bits] >= 0:
             state.offsets[piece] = state.offsets[state.free[bits]]
-            state.free[bits] = state.following[state.free[bits]]
-        elif state.counts[0] + (1 << bits) <= len(state.store):
-            state.offsets[piece] = state.counts[0]
-            state.counts[0] += 1 << bits
+            state.free[bits] = state.next_free[state.free[bits]]
+        elif state.counts[_STORE_USED] + (1 << bits) <= len(state.store):
+            state.offsets[piece] = state.counts[_STORE_USED]
+            state.counts[_STORE_USED] += 1 << bits
         else:
             state.errors[step] = np.inf
             return
         odd = state.store[state.offsets[piece] : state.offsets[piece] + (1 << bits)]
         state.sizes[piece] = tables.halve(table, even, odd)
         table, even = even, table
-        state.ends[piece], state.following[piece] = end, -1
+        state.ends[piece], state.next_waiting[piece] = end, -1
         if state.first[spin] < 0:
             state.first[spin] = piece
         else:
-            state.following[state.last[spin]] = piece
+            state.next_waiting[state.last[spin]] = piece
         state.last[spin] = piece
     state.constants[step] = table[0]
 

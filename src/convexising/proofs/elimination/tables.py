@@ -1,6 +1,8 @@
 """Arithmetic on tables of doubles, using only + − × ÷ and comparisons.
 
 A table over a sorted list of spins has the first spin in the lowest bit of its index; a clear bit means +1.
+Both are the opposite of `core.walsh`, so a table must never pass from one to the other.
+
 A mask marks the bits of a larger table on which a smaller one depends. Indices are unsigned so that the
 inner loops vectorise.
 """
@@ -12,8 +14,8 @@ from numba import uint64
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
+from convexising.proofs.doubles import UNIT
 
-UNIT = 2.0**-53  # the relative error of one rounding
 SOFTPLUS_ERROR = 256 * UNIT
 
 _EXP = tuple(1 / math.factorial(k) for k in range(9, -1, -1))
@@ -139,7 +141,7 @@ def evaluate(table: Floats, bits: int) -> None:
 
 @kernel
 def halve(table: Floats, even: Floats, odd: Floats) -> float:
-    """Write the table as even + s · odd, for its first spin s. Returns the greatest |odd|."""
+    """Write the table as even + s · odd, for its first spin s. Returns the greatest |odd|, or any NaN."""
     for i in range(len(odd)):
         even[i] = 0.5 * (table[2 * i] + table[2 * i + 1])
         odd[i] = 0.5 * (table[2 * i] - table[2 * i + 1])
