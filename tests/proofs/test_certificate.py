@@ -22,7 +22,7 @@ from convexising.proofs.claims.split import Split
 from tests.precise_reference import holds, optimum
 from tests.reference import brute_force, random_model
 
-STORED = Path(__file__).with_name("version_1.json")
+STORED = Path(__file__).with_name("version_1") / "optimum-box.json"
 MODEL = ci.IsingModel.from_edges(
     4, [(0, 1), (1, 2), (0, 2), (2, 3)], [0.5, 0.75, 1, 0.25], [0.125, 0, 0.5, 0], labels="abcd"
 )
