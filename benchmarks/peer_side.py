@@ -5,6 +5,7 @@ import sys
 from time import perf_counter
 
 import numpy as np
+import scipy.sparse as sp
 
 NOT_INSTALLED = 3
 UP_DOWN = np.array([-1.0, 1.0])
@@ -12,7 +13,6 @@ AGREEMENT = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
 
 def mini_buckets(h, edges, couplings, ibound, passes, steps, natural, lower):
-    import networkx as nx
     import pygms
     from pygms.wmb import WMB
 
@@ -20,8 +20,9 @@ def mini_buckets(h, edges, couplings, ibound, passes, steps, natural, lower):
     factors = [pygms.Factor([spin], np.exp(field * UP_DOWN)) for spin, field in zip(spins, h, strict=True)]
     for (i, j), coupling in zip(edges, couplings, strict=True):
         factors.append(pygms.Factor([spins[i], spins[j]], np.exp(coupling * AGREEMENT)))
-    order = list(range(len(h))) if natural else _least_fill_order(nx.Graph(edges.tolist()))
-    order += sorted(set(range(len(h))) - set(order))
+    adjacent = np.zeros((len(h), len(h)), dtype=bool)
+    adjacent[tuple(edges.T)] = True
+    order = list(range(len(h))) if natural else _least_fill_order(adjacent | adjacent.T)
     start = perf_counter()
     buckets = WMB(
         pygms.GraphModel(factors), order, iBound=ibound, weights=-1.0 if lower else 1.0, attach=False
@@ -35,15 +36,18 @@ def mini_buckets(h, edges, couplings, ibound, passes, steps, natural, lower):
     return perf_counter() - start, (max if lower else min)(bounds)
 
 
-def _least_fill_order(graph):
-    from networkx.algorithms.approximation.treewidth import min_fill_in_heuristic
-
-    neighbours, order = {node: set(graph[node]) for node in sorted(graph)}, []
-    while (node := min_fill_in_heuristic(neighbours)) is not None:
-        order.append(node)
-        clique = neighbours.pop(node)
-        for other in clique:
-            neighbours[other] = (neighbours[other] | clique) - {other, node}
+def _least_fill_order(adjacent):
+    """Each time, the spin whose neighbours lack the fewest links. pyGMs' own search would take far longer."""
+    left, order = np.arange(len(adjacent)), []
+    while len(left):
+        links = sp.csr_array(adjacent, dtype=np.int32)
+        lacking = links.sum(axis=1) ** 2 - (links @ links * links).sum(axis=1)
+        chosen = lacking.argmin()
+        order.append(int(left[chosen]))
+        adjacent[np.ix_(adjacent[chosen], adjacent[chosen])] = True
+        np.fill_diagonal(adjacent, False)
+        others = np.arange(len(left)) != chosen
+        left, adjacent = left[others], adjacent[others][:, others]
     return order
 
 
