@@ -1,12 +1,10 @@
 """Exact elimination against its peers and at scale, and the bounds of pruning and mini-buckets alone."""
 
-import os
 from functools import partial
-from pathlib import Path
 
 import convexising as ci
 from benchmarks import peers
-from benchmarks.families import HARD
+from benchmarks.families import DATA, HARD
 from benchmarks.harness import Figure, one_core, timed
 from convexising.core.errors import TooLargeError
 from convexising.core.resources import cores, default_memory
@@ -17,7 +15,6 @@ from convexising.methods.elimination.mini_bucket_prover import MiniBucketProver
 from convexising.methods.elimination.pruned_prover import PrunedProver
 from convexising.proofs.checking import check_claim
 
-_DATA = Path(os.environ.get("CONVEXISING_DATA", Path(__file__).parents[2] / "shared" / "data"))
 _FASTEST_PEERS = {"Grids_15": "inferlo", "DBN_11": "inferlo", "Segmentation_11": "dwave"}
 _glass = partial(draw.lattice, coupling=uniform(-1, 1), field=uniform(-0.1, 0.1))
 
@@ -35,14 +32,14 @@ def measure(seed):
 
 def _against_peers():
     for name, peer in _FASTEST_PEERS.items():
-        path = _DATA / "uai2014" / f"{name}.uai"
+        path = DATA / "uai2014" / f"{name}.uai"
         if path.exists():
             model = ci.read(path)
             seconds, estimate = timed(partial(ci.exact, model, means=False), repeats=3)
             remark = estimate.note
             if theirs := peers.exact_log_z(model, peer):
                 assert abs(theirs[1] - estimate.value) < 1e-6
-                remark += f"; {peer} {theirs[0]:.3g} s, {theirs[0] / seconds:.0f}x (target 5x)"
+                remark += f"; {peer} {theirs[0]:.3g} s, {theirs[0] / seconds:.0f}× (target 5×)"
             yield Figure(f"exact log Z, {name}", seconds, remark)
             yield Figure(f"exact means, {name}", timed(partial(ci.exact, model))[0])
             seconds, interval = timed(partial(_prove, ExactProver, model, 30))
@@ -99,5 +96,5 @@ def _on_all_cores(seed):
         together = timed(work, repeats=2)[0]
         with one_core():
             alone = timed(work, repeats=2)[0]
-        remark = f"{alone / together:.2f}x faster on {cores()} cores than on one (target 1.6x on two)"
+        remark = f"{alone / together:.2f}× faster on {cores()} cores than on one (target 1.6× on two)"
         yield Figure(f"exact {'means' if means else 'log Z'}, 22×22", together, remark)

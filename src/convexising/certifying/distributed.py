@@ -12,7 +12,7 @@ from convexising.certifying.log_z import Search
 from convexising.core.arrays import Ints, sum_by
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, time_limit
-from convexising.core.resources import cores, default_memory, in_threads
+from convexising.core.resources import as_executor, cores, default_memory, in_threads
 from convexising.proofs.checking import check_claims
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.split import Split
@@ -30,6 +30,7 @@ class Dispatch:
     def __init__(
         self, model: IsingModel, executor: Any, clock: Clock, memory: float, width: float, seed: int
     ):
+        pool = as_executor(executor)
         self._clock, workers = clock, _count_workers(executor)
         self._spins = _most_coupled(model, min(max(int(math.log2(workers)), 1), _MOST_SPINS))
         self._parts = [part for part, _ in clampings(model, self._spins)]
@@ -41,7 +42,6 @@ class Dispatch:
             time.time() + seconds,
             _CHECK_SHARE * clock.left * min(cores() / len(self._parts), 1),
         )
-        pool = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
         self._futures: list[Future] = [
             pool.submit(bound_part, part, *limits, self.memory, width / 2, seed) for part in self._parts
         ]

@@ -16,7 +16,7 @@ from convexising.core.errors import (
 )
 from convexising.core.model import IsingModel, require_model
 from convexising.core.progress import time_limit
-from convexising.core.resources import default_memory
+from convexising.core.resources import as_executor, default_memory
 from convexising.methods.choices import Method
 from convexising.proofs.certificate import Certificate
 from convexising.proofs.claim import Claim
@@ -75,8 +75,8 @@ def certify(
             return _certify_optimum(model, relaxation, method, digits)
 
     _refuse({"method": method, "digits": digits}, "needs a relaxation; for log Z, give `width` or `seconds`")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}")
+    if executor is not None:
+        as_executor(executor)  # Refused now, even if the model turns out to need no workers.
 
     from convexising.certifying.request import Request
 

@@ -15,6 +15,7 @@ from convexising.comparing.tasks import Case, Entry, Outcome, failed, find_refer
 from convexising.core.errors import InputError, require_positive
 from convexising.core.files import FilePath
 from convexising.core.progress import logger
+from convexising.core.resources import as_executor
 from convexising.core.validation import real_array
 
 
@@ -51,8 +52,7 @@ def compare(
         raise InputError("beta must be a number or a list of numbers")
     if seconds is not None:
         require_positive("seconds", seconds)
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}")
+    pool = None if executor is None else as_executor(executor)
     given = (
         None if relaxations is None else plan.given_entries(next(iter(named.values())), relaxations, rounding)
     )
@@ -61,7 +61,7 @@ def compare(
         entries, digest = given or plan.entries_that_suit(model, seconds, rounding), plan.digest(model)
         for each in dict.fromkeys(betas.tolist()):
             work.append((Case(name, model, digest, each, seconds and float(seconds), bool(proved)), entries))
-    return _Sweep(work, out).run(executor)
+    return _Sweep(work, out).run(pool)
 
 
 class _Task(NamedTuple):
@@ -159,8 +159,6 @@ def _in_turn(tasks: list[_Task]) -> Generator[tuple[_Task, Any], None, None]:
 
 
 def _on(executor: Any, tasks: list[_Task]) -> Generator[tuple[_Task, Any], None, None]:
-    if hasattr(executor, "get_executor"):
-        executor = executor.get_executor(pure=False)
     futures = {}
     try:
         for task in tasks:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 
-from convexising.core.errors import TooLargeError
+from convexising.core.errors import InputError, TooLargeError
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -38,6 +38,14 @@ def require_memory(needed: float, what: str, advice: str, limit: float | None = 
 def cores() -> int:
     """How many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def as_executor(executor: Any) -> Executor:
+    """A `concurrent.futures` executor as it is, or that view of a Dask client."""
+    if not hasattr(executor, "submit"):
+        raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}")
+    # Dask would otherwise run calls with equal arguments only once.
+    return executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
 
 
 @cache
