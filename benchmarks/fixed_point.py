@@ -1,10 +1,13 @@
 """Belief propagation beside PGMax, Newton near criticality, and the CVXPY programs on the corner grids."""
 
+import numpy as np
+
 import convexising as ci
 from benchmarks import peers
 from benchmarks.families import CRITICAL_BETHE_COUPLING as CRITICAL
 from benchmarks.families import corner_grid
 from benchmarks.harness import Figure, in_own_process, one_core, timed
+from convexising.core.resources import in_threads
 from convexising.graphs.generators import lattice, regular, uniform
 
 # What parallel sweeps need to bring the means of the critical 100×100 torus within 1e-10.
@@ -14,10 +17,24 @@ SWEEPS_AT_CRITICALITY = 103_000
 def sweep_seconds(model, sweeps):
     """The cost of a sweep, as the difference between a short solve and a longer one."""
     short, long = (
-        timed(lambda count=count: ci.solve(model, ci.Bethe(), ci.MessagePassing(sweeps=count)), 2)[0]
+        timed(lambda count=count: ci.solve(model, ci.Bethe(), ci.MessagePassing(sweeps=count)), 4)[0]
         for count in (10, 10 + sweeps)
     )
     return (long - short) / sweeps
+
+
+def memory_bandwidth():
+    """Adding two large vectors into a third: two reads, and a write that first reads its cache line."""
+    halves = np.ones((2, 3, 4_000_000))
+
+    def add(half):
+        np.add(half[0], half[1], out=half[2])
+
+    alone, both = (timed(lambda each=each: list(each(add, halves)), 20)[0] for each in (map, in_threads))
+    rates = [4 / 3 * halves.nbytes / seconds / 1e9 for seconds in (alone, both)]
+    return Figure(
+        "The machine's memory bandwidth", both, "{:.0f} GB/s on one core, {:.0f} on two".format(*rates)
+    )
 
 
 def near_critical(family, seed):
@@ -35,7 +52,7 @@ def solve_million(family, seed):
 
 def measure(seed):
     with one_core():
-        for side, sweeps in ((100, 5000), (1000, 200)):
+        for side, sweeps in ((100, 5000), (1000, 300)):
             torus = lattice((side, side), uniform(0.2, 0.4), uniform(0, 0.02), periodic=True, seed=seed)
             ours, peer = sweep_seconds(torus, sweeps), peers.sweep_seconds(torus)
             remark = f"{ours / (2 * torus.m) * 1e9:.2f} ns a message"
@@ -48,6 +65,7 @@ def measure(seed):
                 yield Figure("Bethe means to 1e-10, critical 100×100 torus, one core", seconds, remark)
     both = sweep_seconds(torus, sweeps)
     yield Figure("BP sweep, 1000×1000 torus, all cores", both, f"{ours / both:.2f}× one core (target 1.6×)")
+    yield memory_bandwidth()
     for family in ("torus", "regular graph"):
         (seconds, remark), peak = in_own_process(solve_million, family, seed)
         yield Figure(

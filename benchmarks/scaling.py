@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import convexising as ci
@@ -34,12 +35,12 @@ def draw(family, n, seed):
 
 
 def run(title, small, path):
-    """Seconds, and the memory held before the work. A small run first loads the kernels."""
+    """The better of two times, and the memory held before the work. A small run first loads the kernels."""
     work = WORK[title][0]
     work(ci.read(small), small)
     before = peak_bytes()
-    model = pickle.loads(path.with_suffix(".pickle").read_bytes())
-    return timed(lambda: work(model, path))[0], before
+    stored = path.with_suffix(".pickle").read_bytes()
+    return min(timed(partial(work, pickle.loads(stored), path))[0] for _ in range(2)), before
 
 
 def measure(seed):

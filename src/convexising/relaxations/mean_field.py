@@ -46,6 +46,6 @@ def mean_field_estimate(model: IsingModel, means: Floats, **status: Any) -> Esti
         relaxation=MeanField.name,
         model=model,
         means=means,
-        correlations=means[model.edges].prod(axis=1),
+        correlations=means[model.edges[:, 0]] * means[model.edges[:, 1]],
         **status,
     )

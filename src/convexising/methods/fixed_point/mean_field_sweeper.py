@@ -4,12 +4,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexising.core.arrays import Floats, Ints
-from convexising.core.compiled import kernel
+from convexising.core.compiled import kernel, prefetch
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
 from convexising.methods.fixed_point.sweeper import Sweeper, settle, sweep_limit
 
 _ANNEALING_WORK = 3e7
+# On a large random graph each read misses the cache, so it is started this many reads early.
+_LOOK_AHEAD = np.uint64(64)
 
 
 class MeanFieldSweeper(Sweeper):
@@ -94,10 +96,12 @@ def _sweep(
     starts, neighbours, couplings = pairs
     member_starts, members, _ = terms
     term_starts, term_numbers, coefficients = terms_at
+    last = np.uint64(len(neighbours) - 1)
     for _sweep_number in range(sweeps):
         for spin in spins:
             field = fields[spin]
             for place in range(starts[spin], starts[spin + 1]):
+                prefetch(old, neighbours[min(place + _LOOK_AHEAD, last)])
                 field += couplings[place] * old[neighbours[place]]
             if len(members):
                 for place in range(term_starts[spin], term_starts[spin + 1]):
