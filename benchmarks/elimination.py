@@ -5,7 +5,7 @@ from functools import partial
 import convexising as ci
 from benchmarks import peers
 from benchmarks.families import DATA, HARD
-from benchmarks.harness import Figure, one_core, timed
+from benchmarks.harness import Figure, alone_and_together, one_core, timed
 from convexising.core.errors import TooLargeError
 from convexising.core.resources import cores, default_memory
 from convexising.graphs import generators as draw
@@ -93,8 +93,6 @@ def _on_all_cores(seed):
     model = _glass((22, 22), seed=seed)
     for means in False, True:
         work = partial(ci.exact, model, means=means)
-        together = timed(work, repeats=2)[0]
-        with one_core():
-            alone = timed(work, repeats=2)[0]
+        alone, together = alone_and_together(work)
         remark = f"{alone / together:.2f}× faster on {cores()} cores than on one (target 1.6× on two)"
         yield Figure(f"exact {'means' if means else 'log Z'}, 22×22", together, remark)

@@ -6,7 +6,7 @@ import convexising as ci
 from benchmarks import peers
 from benchmarks.families import CRITICAL_BETHE_COUPLING as CRITICAL
 from benchmarks.families import corner_grid
-from benchmarks.harness import Figure, in_own_process, one_core, timed
+from benchmarks.harness import Figure, alone_and_together, in_own_process, one_core, timed
 from convexising.core.resources import in_threads
 from convexising.graphs.generators import lattice, regular, uniform
 
@@ -63,8 +63,10 @@ def measure(seed):
                 seconds = timed(lambda model=critical: ci.solve(model, ci.Bethe()), 3)[0]
                 remark = f"{peer * SWEEPS_AT_CRITICALITY / seconds:.0f}× PGMax (target 500×)" if peer else ""
                 yield Figure("Bethe means to 1e-10, critical 100×100 torus, one core", seconds, remark)
-    both = sweep_seconds(torus, sweeps)
-    yield Figure("BP sweep, 1000×1000 torus, all cores", both, f"{ours / both:.2f}× one core (target 1.6×)")
+    alone, both = alone_and_together(lambda: ci.solve(torus, ci.Bethe(), ci.MessagePassing(sweeps=600)), 4)
+    yield Figure(
+        "600 BP sweeps, 1000×1000 torus, all cores", both, f"{alone / both:.2f}× one core (target 1.6×)"
+    )
     yield memory_bandwidth()
     for family in ("torus", "regular graph"):
         (seconds, remark), peak = in_own_process(solve_million, family, seed)

@@ -46,6 +46,16 @@ def one_core():
         os.sched_setaffinity(0, allowed)
 
 
+def alone_and_together(work, rounds=5):
+    """The least time on one core and on all, taken in turns so that a noisy spell slows both."""
+    times = []
+    for _ in range(rounds):
+        with one_core():
+            alone = timed(work)[0]
+        times.append((alone, timed(work)[0]))
+    return tuple(map(min, zip(*times, strict=True)))
+
+
 def peak_bytes():
     """The most memory that this process has held. `getrusage` would count its parent's too."""
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -14,7 +14,7 @@ from convexising.relaxations.mean_field import mean_field_value
 
 SECONDS = 30
 _DENSE = {"passes": 1, "weight_step": 0.0, "natural": True}
-_LATTICE_LOWER = {"ibound": 18, "passes": 4, "step": 0.5, "weight_step": 2.0, "lower": True}
+_LATTICE_LOWER = {"ibound": 18, "passes": 8, "step": 0.5, "weight_step": 2.0, "lower": True}
 
 # The ratio to beat, then the peer's best settings for about 30 s on the upper side and on the lower.
 SETTINGS = {

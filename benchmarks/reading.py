@@ -10,9 +10,9 @@ from convexising.graphs.generators import lattice, uniform
 
 
 def read_cost(path):
-    """The time to read, and the memory beyond that of the imports."""
+    """The least time to read, and the memory beyond that of the imports."""
     before = peak_bytes()
-    seconds, _ = timed(lambda: read(path))
+    seconds, _ = timed(lambda: read(path).n, repeats=3)
     return seconds, peak_bytes() - before
 
 
