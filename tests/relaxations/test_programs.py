@@ -23,3 +23,18 @@ def test_ecos_recovers_where_its_first_attempt_loses_its_way():
     model = ci.IsingModel.from_edges(10, list(nx.petersen_graph().edges), couplings, 0.1)
     conic, own = (ci.solve(model, ci.SheraliAdams(3), method) for method in (ci.Conic("ECOS"), None))
     assert conic.value == pytest.approx(own.value, abs=1e-5)
+
+
+@pytest.mark.parametrize("relaxation", [ci.MeanField(), ci.Bethe(), ci.SheraliAdams(2)], ids=str)
+def test_a_solved_program_takes_new_constraints_and_variables_as_a_fresh_one_does(relaxation):
+    model, values = ci.generators.lattice((3, 3), 0.3, 0.25), []
+    for solved_before in (False, True):
+        program, cap = relaxation.formulate(model), cp.Variable()
+        if solved_before:
+            program.solve()
+        mean = program.total_fields[4] if relaxation == ci.Bethe() else program.means[4]
+        estimate = program.solve(constraints=[mean <= cap, cap <= 0.3])
+        assert cap.value == pytest.approx(0.3, abs=1e-6)
+        assert estimate.means[4] == pytest.approx(np.tanh(0.3) if relaxation == ci.Bethe() else 0.3, abs=1e-6)
+        values.append(estimate.value)
+    assert values[0] == pytest.approx(values[1], abs=1e-6)

@@ -42,7 +42,11 @@ class RefiningProblem(cp.Problem):
 
     def restate(self, constraints: list[cp.Constraint]) -> None:
         """Change the constraints in place, which keeps a user's reference to the problem good."""
-        super().__init__(self.objective, constraints)
+        # CVXPY takes a problem as immutable, and memoises its variables and more on the instance.
+        objective, refine = self.objective, self.refine
+        self.__dict__.clear()
+        super().__init__(objective, constraints)
+        self.refine = refine
 
 
 class Program(ABC):

@@ -99,12 +99,14 @@ class SheraliAdamsProgram(Program):
     def _run(self, solver: str, settings: dict[str, Any]) -> None:
         """Go through the solver's attempts until our own gap is small. A user's settings get one attempt."""
         attempts = [settings] if settings else _ATTEMPTS.get(solver, [{}])
+        self.problem.restate(self.all_constraints)
         for attempt in attempts:
             options = dict(attempt)
-            self._cone_scale = options.pop("cone_scale", 1.0)
-            if self.free_model.n:
-                self.constraints["conditionals"] = cp.ExpCone(*(self._cone_scale * x for x in self._cones))
-            self.problem.restate(self.all_constraints)
+            scale = options.pop("cone_scale", 1.0)
+            if self.free_model.n and scale != self._cone_scale:
+                self._cone_scale = scale
+                self.constraints["conditionals"] = cp.ExpCone(*(scale * part for part in self._cones))
+                self.problem.restate(self.all_constraints)
             try:
                 run_solver(self.problem, solver, options)
             except ConvergenceError:
