@@ -34,11 +34,11 @@ if TYPE_CHECKING:
     )
     from convexising.methods.rounding import round_to_mixture, round_to_product
     from convexising.proofs.certificate import Certificate
-    from convexising.relaxations.bethe import Bethe, max_sum_of_messages
-    from convexising.relaxations.mean_field import MeanField
-    from convexising.relaxations.sherali_adams import SheraliAdams
-    from convexising.relaxations.sum_of_squares import SumOfSquares
-    from convexising.relaxations.tree_reweighted import TreeReweighted
+    from convexising.relaxations.fixed_point.bethe import Bethe, max_sum_of_messages
+    from convexising.relaxations.fixed_point.mean_field import MeanField
+    from convexising.relaxations.sherali_adams.definition import SheraliAdams
+    from convexising.relaxations.sum_of_squares.definition import SumOfSquares
+    from convexising.relaxations.tree_reweighted.definition import TreeReweighted
     from convexising.solving import exact, solve
 
 # Names load on first use, so that importing the package costs no numpy, numba or CVXPY.
@@ -57,11 +57,11 @@ _NAMES_BY_MODULE = {
     "methods.choices": "Conic DoubleLoop Ellipsoid InteriorPoint MessagePassing MinCut Newton",
     "methods.rounding": "round_to_mixture round_to_product",
     "proofs.certificate": "Certificate",
-    "relaxations.bethe": "Bethe max_sum_of_messages",
-    "relaxations.mean_field": "MeanField",
-    "relaxations.sherali_adams": "SheraliAdams",
-    "relaxations.sum_of_squares": "SumOfSquares",
-    "relaxations.tree_reweighted": "TreeReweighted",
+    "relaxations.fixed_point.bethe": "Bethe max_sum_of_messages",
+    "relaxations.fixed_point.mean_field": "MeanField",
+    "relaxations.sherali_adams.definition": "SheraliAdams",
+    "relaxations.sum_of_squares.definition": "SumOfSquares",
+    "relaxations.tree_reweighted.definition": "TreeReweighted",
     "solving": "exact solve",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -9,8 +9,8 @@ from convexising.core.errors import ConvergenceError, TooLargeError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.methods.choices import Conic, DoubleLoop, Ellipsoid, Method, MinCut
-from convexising.relaxations.bethe import Bethe
-from convexising.relaxations.mean_field import MeanField
+from convexising.relaxations.fixed_point.bethe import Bethe
+from convexising.relaxations.fixed_point.mean_field import MeanField
 from convexising.relaxations.relaxation import Relaxation
 from convexising.solving import methods_for, require_arguments, solve
 

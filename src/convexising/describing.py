@@ -85,7 +85,7 @@ def _line(name: str, text: str) -> str:
 def describe(model: IsingModel) -> Description:
     """The model's size and structure, and the relaxations and methods that suit it."""
     from convexising.graphs.orders import Graph, find_order
-    from convexising.relaxations.factor_graph import FactorGraph
+    from convexising.relaxations.fixed_point.factor_graph import FactorGraph
 
     require_model(model)
     free = model.without_fixed()

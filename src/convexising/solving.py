@@ -15,12 +15,12 @@ from convexising.methods.choices import (
     MinCut,
     Newton,
 )
-from convexising.relaxations.bethe import Bethe
-from convexising.relaxations.mean_field import MeanField
+from convexising.relaxations.fixed_point.bethe import Bethe
+from convexising.relaxations.fixed_point.mean_field import MeanField
 from convexising.relaxations.relaxation import Relaxation
-from convexising.relaxations.sherali_adams import SheraliAdams
-from convexising.relaxations.sum_of_squares import SumOfSquares
-from convexising.relaxations.tree_reweighted import TreeReweighted
+from convexising.relaxations.sherali_adams.definition import SheraliAdams
+from convexising.relaxations.sum_of_squares.definition import SumOfSquares
+from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 
 # The methods of each relaxation. For the concave ones, the first is the automatic choice.
 SUPPORT: dict[type[Relaxation], tuple[type[Method], ...]] = {

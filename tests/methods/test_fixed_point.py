@@ -72,7 +72,7 @@ def test_bethe_is_exact_on_trees_of_larger_factors(seed, scale, method):
 
 def test_a_shared_term_is_split_between_the_scopes_that_hold_it():
     from convexising.core.walsh import states
-    from convexising.relaxations.factor_graph import FactorGraph
+    from convexising.relaxations.fixed_point.factor_graph import FactorGraph
 
     model = ci.IsingModel(np.zeros((4, 4)), terms={(0, 1, 2): 1.0, (0, 1, 3): 2.0, (0, 1): 0.5})
     s = states(3)

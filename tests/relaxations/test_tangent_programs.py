@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 
 import convexising as ci
 from convexising.graphs.generators import uniform
-from convexising.relaxations.ferromagnet import BetheMap, MeanFieldMap
+from convexising.relaxations.fixed_point.ferromagnet import BetheMap, MeanFieldMap
 from tests.reference import ferromagnets
 
 BOTH = [ci.MeanField(), ci.Bethe()]

@@ -9,8 +9,8 @@ from convexising.methods.interior_point.solving import solve_interior_point
 from convexising.methods.rounding import round_to_mixture
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.sherali_adams import SheraliAdamsPoints
-from convexising.relaxations.sherali_adams import SheraliAdams
-from convexising.relaxations.sherali_adams_values import HierarchyEstimate
+from convexising.relaxations.sherali_adams.definition import SheraliAdams
+from convexising.relaxations.sherali_adams.values import HierarchyEstimate
 
 
 def hierarchy_claims(

@@ -146,7 +146,7 @@ def _between_extremes(
     from convexising.certifying.entry import certify
     from convexising.methods.bethe_lower import tables_claim
     from convexising.methods.fixed_point.automatic import solve_automatically
-    from convexising.relaxations.bethe import Bethe
+    from convexising.relaxations.fixed_point.bethe import Bethe
 
     best = solve_automatically(model, Bethe())
     ceilings = certify(model, seconds=_CEILING_SECONDS, width=1e-6).claims

@@ -6,8 +6,8 @@ from convexising.methods.choices import Method, Newton
 from convexising.methods.sum_of_squares.solving import solve_in_order
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.sum_of_squares import SumOfSquaresOptimum
-from convexising.relaxations.moment_matrix import tangents
-from convexising.relaxations.sum_of_squares import SumOfSquares
+from convexising.relaxations.sum_of_squares.definition import SumOfSquares
+from convexising.relaxations.sum_of_squares.moment_matrix import tangents
 
 
 def sum_of_squares_claims(

@@ -11,7 +11,7 @@ from convexising.methods.choices import InteriorPoint, MessagePassing, Method
 from convexising.methods.tree_reweighted.solving import find_solution
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.tree_reweighted import TreeReweightedOptimum
-from convexising.relaxations.tree_reweighted import TreeReweighted
+from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 
 # How much longer the search for weights may run when a number of digits depends on it.
 _EFFORT_FOR_DIGITS = 10

@@ -13,12 +13,12 @@ from convexising.core.model import IsingModel, require_model
 from convexising.formats.io import read
 from convexising.graphs import generators
 from convexising.methods.choices import Method
-from convexising.relaxations.bethe import Bethe
-from convexising.relaxations.mean_field import MeanField
+from convexising.relaxations.fixed_point.bethe import Bethe
+from convexising.relaxations.fixed_point.mean_field import MeanField
 from convexising.relaxations.relaxation import Relaxation
-from convexising.relaxations.sherali_adams import SheraliAdams, levels_that_fit
-from convexising.relaxations.sum_of_squares import SumOfSquares
-from convexising.relaxations.tree_reweighted import TreeReweighted
+from convexising.relaxations.sherali_adams.definition import SheraliAdams, levels_that_fit
+from convexising.relaxations.sum_of_squares.definition import SumOfSquares
+from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 from convexising.solving import require_arguments
 
 DEFAULT_SECONDS = 10.0

@@ -22,7 +22,7 @@ from convexising.core.progress import stop_on, time_limit
 from convexising.graphs.flips import ferromagnetic_signs
 from convexising.methods.choices import Method
 from convexising.relaxations.relaxation import Relaxation
-from convexising.relaxations.sherali_adams import SheraliAdams
+from convexising.relaxations.sherali_adams.definition import SheraliAdams
 from convexising.solving import METHODS, RELAXATIONS, exact, solve
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from convexising.methods.fixed_point.automatic import solve_automatically
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.bethe_tables import CERTAIN, BetheTables, checking_cost
-from convexising.relaxations.bethe import Bethe
+from convexising.relaxations.fixed_point.bethe import Bethe
 
 
 def tables_claim(estimate: Estimate, signs: Ints, ceilings: tuple[Claim, ...] = ()) -> BetheTables:

@@ -11,7 +11,7 @@ from convexising.core.progress import out_of_time
 from convexising.methods.fixed_point.bethe_sweeper import bethe_sweeper, certain_fields
 from convexising.methods.fixed_point.mean_field_sweeper import MeanFieldSweeper
 from convexising.methods.fixed_point.sweeper import Sweeper
-from convexising.relaxations.factor_graph import FactorGraph
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph
 
 _MET = 1e-11
 # The ends have stopped once a sweep closes less than this share of what lies between them.

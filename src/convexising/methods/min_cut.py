@@ -24,7 +24,7 @@ from convexising.graphs.flips import require_attractive
 from convexising.methods.choices import MinCut
 from convexising.methods.extremes import iterate_extremes
 from convexising.methods.fixed_point.mean_field_sweeper import ascend
-from convexising.relaxations.mean_field import mean_field_estimate
+from convexising.relaxations.fixed_point.mean_field import mean_field_estimate
 
 # The shares of eps that the grid and the flow may lose.
 _GRID_SHARE, _FLOW_SHARE = 0.85, 0.05

@@ -20,7 +20,7 @@ from convexising.core.pseudo_distribution import PseudoDistribution
 from convexising.core.resources import default_memory, require_memory
 from convexising.methods.fixed_point.mean_field_sweeper import ascend
 from convexising.methods.rounding_result import Rounding
-from convexising.relaxations.sherali_adams_values import HierarchyEstimate
+from convexising.relaxations.sherali_adams.values import HierarchyEstimate
 
 # About this many products are polished, those that start highest.
 _POLISHED = 32

@@ -21,7 +21,7 @@ from convexising.methods.ellipsoid.engine import Frame, product, unit_rows
 from convexising.methods.long_numbers import curve_derivatives, doubles
 from convexising.proofs.ball_maps import BallMap, BetheBallMap
 from convexising.proofs.balls import Balls, balls
-from convexising.relaxations.bethe_objective import pair_message, pair_slope
+from convexising.relaxations.fixed_point.bethe_objective import pair_message, pair_slope
 
 # The curves' poles are π/2 from the real line, so these many terms are exact in doubles this near.
 _TERMS, _NEAR = 10, 0.03

@@ -22,7 +22,7 @@ from convexising.proofs.balls import Balls, balls, precision, total
 from convexising.proofs.bounds import Interval
 from convexising.proofs.checking import check_claims
 from convexising.proofs.claim import Claim
-from convexising.relaxations.ferromagnet import ferromagnet_map
+from convexising.relaxations.fixed_point.ferromagnet import ferromagnet_map
 from convexising.relaxations.relaxation import Relaxation
 
 _PURPOSE = "the ellipsoid method"

@@ -11,7 +11,7 @@ from convexising.methods.choices import DoubleLoop, MessagePassing, Newton
 from convexising.methods.fixed_point.mean_field_sweeper import annealed_means
 from convexising.methods.fixed_point.message_passing import BetheIteration, Iteration, iteration_of
 from convexising.methods.fixed_point.sweeper import Run, settle, without_progress
-from convexising.relaxations.ferromagnet import ferromagnet_map
+from convexising.relaxations.fixed_point.ferromagnet import ferromagnet_map
 from convexising.relaxations.relaxation import Relaxation
 
 # About what a Newton solve costs, in sweeps.

@@ -7,8 +7,8 @@ from convexising.core.arrays import Floats, Ints, in_chunks, sum_by
 from convexising.core.compiled import kernel, prefetch
 from convexising.graphs.structure import breadth_first_order
 from convexising.methods.fixed_point.sweeper import Sweeper
-from convexising.relaxations.bethe_objective import SATURATED, pair_message
-from convexising.relaxations.factor_graph import FactorGraph
+from convexising.relaxations.fixed_point.bethe_objective import SATURATED, pair_message
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph
 
 # A ratio times e^{2J} is then at most e^{4·160 + 40}.
 _LARGEST_TOTAL_FOR_RATIOS = 160.0

@@ -19,8 +19,13 @@ from convexising.methods.choices import DoubleLoop
 from convexising.methods.fixed_point.bethe_sweeper import FieldSweeper
 from convexising.methods.fixed_point.linear import factorises_quickly
 from convexising.methods.fixed_point.sweeper import sweep_limit
-from convexising.relaxations.bethe_objective import beliefs, bethe_estimate, pair_slope, table_slopes
-from convexising.relaxations.factor_graph import FactorGraph
+from convexising.relaxations.fixed_point.bethe_objective import (
+    beliefs,
+    bethe_estimate,
+    pair_slope,
+    table_slopes,
+)
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph
 
 _FIRST_OUTER_STEPS, _FIRST_INNER_SWEEPS, _FIRST_NEWTON_STEPS = 150, 4, 60
 _LONGEST_NEWTON_STEP = 2.0

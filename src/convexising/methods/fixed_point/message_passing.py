@@ -23,10 +23,10 @@ from convexising.methods.fixed_point.sweeper import (
     sweep_limit,
     without_progress,
 )
-from convexising.relaxations.bethe import Bethe
-from convexising.relaxations.bethe_objective import beliefs, bethe_estimate
-from convexising.relaxations.factor_graph import FactorGraph
-from convexising.relaxations.mean_field import mean_field_estimate, mean_field_value
+from convexising.relaxations.fixed_point.bethe import Bethe
+from convexising.relaxations.fixed_point.bethe_objective import beliefs, bethe_estimate
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph
+from convexising.relaxations.fixed_point.mean_field import mean_field_estimate, mean_field_value
 from convexising.relaxations.relaxation import Relaxation
 
 # A limit that stands this far above 0 is not the unstable fixed point at 0.

@@ -10,7 +10,7 @@ from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
 from convexising.methods.choices import Newton
 from convexising.methods.fixed_point.jacobian import BetheJacobian, Jacobian, MeanFieldJacobian
-from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, ferromagnet_map
+from convexising.relaxations.fixed_point.ferromagnet import BetheMap, FerromagnetMap, ferromagnet_map
 from convexising.relaxations.relaxation import Relaxation
 
 _MOST_STEPS = 500

@@ -8,7 +8,7 @@ from convexising.core.arrays import Floats
 from convexising.methods.interior_point.newton import Entropies, Linearisation
 from convexising.methods.interior_point.point import Point, Products
 from convexising.methods.interior_point.systems import System
-from convexising.relaxations.sherali_adams_values import DualPoint, Objective, square_root
+from convexising.relaxations.sherali_adams.values import DualPoint, Objective, square_root
 
 # The entropy constraints are curved, and iterates that hug them take short steps. So their barriers
 # together get this share of the weight of the tables' barriers, and the moment matrix's likewise.

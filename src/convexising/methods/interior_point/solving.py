@@ -7,8 +7,8 @@ from convexising.core.progress import logger, out_of_time
 from convexising.methods.choices import InteriorPoint
 from convexising.methods.interior_point.path import Path
 from convexising.methods.interior_point.systems import DenseSystem, FrontalSystem
-from convexising.relaxations.sherali_adams import SheraliAdams
-from convexising.relaxations.sherali_adams_values import HierarchyEstimate, Objective
+from convexising.relaxations.sherali_adams.definition import SheraliAdams
+from convexising.relaxations.sherali_adams.values import HierarchyEstimate, Objective
 
 _MOST_STEPS = 200
 # Stop after this many steps that did not narrow the gap by a tenth.

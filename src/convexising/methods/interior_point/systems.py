@@ -16,7 +16,7 @@ from scipy.linalg import blas, cho_solve, solve_triangular
 from convexising.core.arrays import Floats, Ints
 from convexising.core.hierarchy import Hierarchy
 from convexising.methods.interior_point import kernels
-from convexising.relaxations.sherali_adams_fronts import Front, last_spins, private_sets
+from convexising.relaxations.sherali_adams.fronts import Front, last_spins, private_sets
 
 
 class Curvature(NamedTuple):

@@ -10,7 +10,7 @@ from convexising.methods.fixed_point.mean_field_sweeper import annealed_means, a
 from convexising.methods.prover import Prover
 from convexising.proofs import products
 from convexising.proofs.claims.product_mixture import ProductMixture
-from convexising.relaxations.mean_field import mean_field_value
+from convexising.relaxations.fixed_point.mean_field import mean_field_value
 
 _SWEEPS = 300
 _MOST_STARTS = 12

@@ -23,7 +23,7 @@ from convexising.methods.precise_newton.thin import Factors, Thin
 from convexising.proofs.ball_maps import BALL_MAPS
 from convexising.proofs.balls import Balls, balls, precision
 from convexising.proofs.claims.optimum_box import MOST_BITS
-from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, ferromagnet_map
+from convexising.relaxations.fixed_point.ferromagnet import BetheMap, FerromagnetMap, ferromagnet_map
 from convexising.relaxations.relaxation import Relaxation
 
 _MOST_PINS = 300

@@ -13,7 +13,7 @@ import numpy as np
 
 from convexising.core.arrays import Floats
 from convexising.core.compiled import kernel
-from convexising.relaxations.moment_matrix import tangent
+from convexising.relaxations.sum_of_squares.moment_matrix import tangent
 
 # Nothing here is part of a proof, so sums may be reordered.
 fast_kernel = kernel(fastmath={"contract", "reassoc"}, no_cfunc_wrapper=True)

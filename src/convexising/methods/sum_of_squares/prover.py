@@ -20,7 +20,7 @@ from convexising.proofs.claims.branched_squares import (
     tail_seconds,
 )
 from convexising.proofs.quadratic_elimination import LARGEST_TANGENT, coefficient_matrix
-from convexising.relaxations.moment_matrix import tangents
+from convexising.relaxations.sum_of_squares.moment_matrix import tangents
 
 _MANY_SPINS = 200
 _ORDERS_TO_TRY = 5

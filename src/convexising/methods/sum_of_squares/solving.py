@@ -14,8 +14,8 @@ from convexising.core.resources import require_memory
 from convexising.methods.choices import Newton
 from convexising.methods.sum_of_squares import dual
 from convexising.proofs.quadratic_elimination import coefficient_matrix, dual_value
-from convexising.relaxations.moment_matrix import primal_value, tangents
-from convexising.relaxations.sum_of_squares import SumOfSquares
+from convexising.relaxations.sum_of_squares.definition import SumOfSquares
+from convexising.relaxations.sum_of_squares.moment_matrix import primal_value, tangents
 
 BYTES_FOR_AN_ENTRY = 100
 _MOST_STEPS = 400

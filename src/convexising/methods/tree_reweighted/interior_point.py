@@ -13,7 +13,7 @@ from convexising.methods.tree_reweighted.barrier import Iterate, Linearisation
 from convexising.methods.tree_reweighted.linear import GraphSystem
 from convexising.methods.tree_reweighted.solution import Solution, proportional_mixture
 from convexising.proofs.pair_tables import arc_weights, dual_value, root_weights
-from convexising.relaxations.edge_weights import GivenWeights
+from convexising.relaxations.tree_reweighted.edge_weights import GivenWeights
 
 _FIRST_FORESTS = 16
 _FORESTS_FOR_A_STEP = 400

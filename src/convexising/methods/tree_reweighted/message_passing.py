@@ -24,8 +24,8 @@ from convexising.proofs.pair_tables import (
     primal_value,
     root_weights,
 )
-from convexising.relaxations.bethe_objective import pair_message
-from convexising.relaxations.edge_weights import GivenWeights
+from convexising.relaxations.fixed_point.bethe_objective import pair_message
+from convexising.relaxations.tree_reweighted.edge_weights import GivenWeights
 
 _FIRST_FORESTS = 8
 _MOST_FORESTS = 200

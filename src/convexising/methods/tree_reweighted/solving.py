@@ -12,12 +12,12 @@ from convexising.methods.tree_reweighted.interior_point import Path
 from convexising.methods.tree_reweighted.message_passing import pass_messages
 from convexising.methods.tree_reweighted.solution import Solution
 from convexising.proofs.pair_tables import primal_value
-from convexising.relaxations.edge_weights import (
+from convexising.relaxations.tree_reweighted.definition import TreeReweighted
+from convexising.relaxations.tree_reweighted.edge_weights import (
     GivenWeights,
     forest_allowance,
     given_weights,
 )
-from convexising.relaxations.tree_reweighted import TreeReweighted
 
 _BYTES_FOR_A_TERM = 800
 

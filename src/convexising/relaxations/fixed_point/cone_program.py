@@ -12,9 +12,9 @@ from convexising.core.arrays import Floats
 from convexising.core.estimate import Estimate
 from convexising.core.functions import LOG2
 from convexising.core.model import IsingModel
-from convexising.relaxations.ferromagnet import MeanFieldMap
-from convexising.relaxations.increasing import Increasing
-from convexising.relaxations.mean_field import mean_field_value
+from convexising.relaxations.fixed_point.ferromagnet import MeanFieldMap
+from convexising.relaxations.fixed_point.increasing import Increasing
+from convexising.relaxations.fixed_point.mean_field import mean_field_value
 from convexising.relaxations.program import TOLERANCE, Program
 
 # The quadrature is then within 1e-3 for each spin. More nodes, closer to t = 1, stall first-order solvers.

@@ -12,7 +12,7 @@ from convexising.core.model import IsingModel
 from convexising.graphs.forests import Mixture, grow_forest, heaviest_forest, minimise_quadratic, total_on
 from convexising.proofs.claims.tree_reweighted import within
 from convexising.proofs.pair_tables import arc_weights
-from convexising.relaxations.tree_reweighted import TreeReweighted
+from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 
 
 class GivenWeights(NamedTuple):

@@ -14,10 +14,10 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.graphs.flips import require_ferromagnetic
 from convexising.graphs.structure import components
-from convexising.relaxations.bethe import Bethe
-from convexising.relaxations.bethe_objective import bethe_estimate, pair_message, pair_slope
-from convexising.relaxations.factor_graph import FactorGraph
-from convexising.relaxations.mean_field import mean_field_estimate
+from convexising.relaxations.fixed_point.bethe import Bethe
+from convexising.relaxations.fixed_point.bethe_objective import bethe_estimate, pair_message, pair_slope
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph
+from convexising.relaxations.fixed_point.mean_field import mean_field_estimate
 from convexising.relaxations.relaxation import Relaxation
 
 

@@ -11,9 +11,9 @@ from convexising.core.errors import TooLargeError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.proofs.pair_tables import MOMENTS, at_spins, dual_value, feasible_moments, primal_value
-from convexising.relaxations.edge_weights import given_weights
 from convexising.relaxations.program import TOLERANCE, Program
-from convexising.relaxations.tree_reweighted import TreeReweighted
+from convexising.relaxations.tree_reweighted.definition import TreeReweighted
+from convexising.relaxations.tree_reweighted.edge_weights import given_weights
 
 _MOST_TOLLS = 100_000
 _CONDITIONALS = ("first_given_second", "second_given_first")

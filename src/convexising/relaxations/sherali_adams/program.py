@@ -18,11 +18,11 @@ from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
 from convexising.core.resources import require_memory
 from convexising.relaxations.program import TOLERANCE, Program, RefiningProblem, run_solver
-from convexising.relaxations.sherali_adams_sizes import conic_memory
-from convexising.relaxations.sherali_adams_values import DualPoint, HierarchyEstimate, Objective, square_root
+from convexising.relaxations.sherali_adams.sizes import conic_memory
+from convexising.relaxations.sherali_adams.values import DualPoint, HierarchyEstimate, Objective, square_root
 
 if TYPE_CHECKING:
-    from convexising.relaxations.sherali_adams import SheraliAdams
+    from convexising.relaxations.sherali_adams.definition import SheraliAdams
 
 # On many exponential cones Clarabel can stall, and SCS needs far too long for more digits than are asked.
 # ECOS loses its way on a few models in a hundred, and the same cones at another scale lead it by another.

@@ -65,7 +65,7 @@ class TreeReweighted(Relaxation):
         return replace(self, trees=[[pair for pair in tree if fixed.isdisjoint(pair)] for tree in self.trees])
 
     def formulate(self, model: IsingModel) -> Program:
-        from convexising.relaxations.tree_reweighted_program import TreeReweightedProgram
+        from convexising.relaxations.tree_reweighted.program import TreeReweightedProgram
 
         return TreeReweightedProgram(model, self)
 

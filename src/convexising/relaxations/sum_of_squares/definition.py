@@ -58,7 +58,7 @@ class SumOfSquares(Relaxation):
         return order
 
     def formulate(self, model: IsingModel) -> Program:
-        from convexising.relaxations.sum_of_squares_program import SumOfSquaresProgram
+        from convexising.relaxations.sum_of_squares.program import SumOfSquaresProgram
 
         return SumOfSquaresProgram(model, self)
 

@@ -11,7 +11,7 @@ from convexising.core.arrays import Floats, in_chunks, sum_by
 from convexising.core.estimate import Estimate, Kind
 from convexising.core.functions import LOG2, log_2cosh
 from convexising.graphs.flips import attractive_signs
-from convexising.relaxations.factor_graph import FactorGraph, TableFactors, subsets_of_size
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph, TableFactors, subsets_of_size
 
 # Beyond this, 1 + e^{−2x} is 1 in doubles.
 SATURATED = 20.0

@@ -25,8 +25,8 @@ class MeanField(Relaxation):
     def formulate(self, model: IsingModel, side: str = "post") -> Program:
         """For a ferromagnet: maximise Σx over S_post ("post"), minimise it over S_pre ("pre"), or maximise
         the objective itself in q = x², in one solve ("cone")."""
-        from convexising.relaxations.cone_program import ConeProgram
-        from convexising.relaxations.tangent_program import MeanFieldProgram
+        from convexising.relaxations.fixed_point.cone_program import ConeProgram
+        from convexising.relaxations.fixed_point.tangent_program import MeanFieldProgram
 
         require_choice("side", side, ("post", "pre", "cone"))
         return ConeProgram(model) if side == "cone" else MeanFieldProgram(model, side)

@@ -17,13 +17,13 @@ from convexising.core.hierarchy import LARGEST_SET, Hierarchy, describe_program,
 from convexising.core.model import IsingModel
 from convexising.core.pseudo_distribution_input import checked_sets
 from convexising.core.resources import default_memory, format_bytes, require_memory
-from convexising.relaxations import sherali_adams_sizes as sizes
 from convexising.relaxations.relaxation import Relaxation
-from convexising.relaxations.sherali_adams_fronts import Plan, plan
-from convexising.relaxations.sherali_adams_sets import cardinality_order, default_order, sets_of_width
+from convexising.relaxations.sherali_adams import sizes
+from convexising.relaxations.sherali_adams.fronts import Plan, plan
+from convexising.relaxations.sherali_adams.sets import cardinality_order, default_order, sets_of_width
 
 if TYPE_CHECKING:
-    from convexising.relaxations.sherali_adams_program import SheraliAdamsProgram
+    from convexising.relaxations.sherali_adams.program import SheraliAdamsProgram
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class SheraliAdams(Relaxation):
             raise InputError(f"a moment matrix of degree {self.moment_matrix} needs a level at least as high")
 
     def formulate(self, model: IsingModel) -> SheraliAdamsProgram:
-        from convexising.relaxations.sherali_adams_program import SheraliAdamsProgram
+        from convexising.relaxations.sherali_adams.program import SheraliAdamsProgram
 
         return SheraliAdamsProgram(model, self.without_fixed(model))
 

@@ -18,9 +18,9 @@ from convexising.core.errors import ConvergenceError, require_choice
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
-from convexising.relaxations.bethe_objective import SATURATED
-from convexising.relaxations.ferromagnet import BetheMap, FerromagnetMap, MeanFieldMap
-from convexising.relaxations.increasing import Increasing
+from convexising.relaxations.fixed_point.bethe_objective import SATURATED
+from convexising.relaxations.fixed_point.ferromagnet import BetheMap, FerromagnetMap, MeanFieldMap
+from convexising.relaxations.fixed_point.increasing import Increasing
 from convexising.relaxations.program import TOLERANCE, Program, RefiningProblem, run_solver
 
 _USUAL_ROUNDS, _MOST_ROUNDS = 20, 200

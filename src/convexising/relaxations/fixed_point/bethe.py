@@ -9,7 +9,7 @@ from convexising.core.model import IsingModel
 from convexising.relaxations.relaxation import Relaxation
 
 if TYPE_CHECKING:
-    from convexising.relaxations.tangent_program import BetheProgram
+    from convexising.relaxations.fixed_point.tangent_program import BetheProgram
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ class Bethe(Relaxation):
 
     def formulate(self, model: IsingModel, side: str = "post") -> BetheProgram:
         """For a ferromagnet: maximise Σλ over S_post ("post"), or minimise it over S_pre ("pre")."""
-        from convexising.relaxations.tangent_program import BetheProgram
+        from convexising.relaxations.fixed_point.tangent_program import BetheProgram
 
         return BetheProgram(model, side)
 
     def unknowns(self, model: IsingModel) -> int:
-        from convexising.relaxations.factor_graph import FactorGraph
+        from convexising.relaxations.fixed_point.factor_graph import FactorGraph
 
         return len(FactorGraph(model).slot_spins)
 

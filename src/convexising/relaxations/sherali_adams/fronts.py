@@ -13,7 +13,7 @@ from convexising.core.arrays import Flags, Ints
 from convexising.core.family import Family
 from convexising.core.hierarchy import Hierarchy
 from convexising.proofs.claim import Cost
-from convexising.relaxations import sherali_adams_sizes as sizes
+from convexising.relaxations.sherali_adams import sizes
 
 _SECONDS_FOR_A_FRONT = 2e-4
 _SECONDS_FOR_A_FRONT_ENTRY = 4e-9

@@ -10,9 +10,9 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.proofs.quadratic_elimination import coefficient_matrix, dual_value
-from convexising.relaxations.moment_matrix import primal_value, tangents
 from convexising.relaxations.program import TOLERANCE, Program
-from convexising.relaxations.sum_of_squares import SumOfSquares
+from convexising.relaxations.sum_of_squares.definition import SumOfSquares
+from convexising.relaxations.sum_of_squares.moment_matrix import primal_value, tangents
 
 # This many nodes give a spin's entropy to 1e-8.
 _NODES = 20

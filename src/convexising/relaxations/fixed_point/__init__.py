@@ -1,0 +1,1 @@
+"""Mean field and Bethe, whose optima are fixed points of a map."""

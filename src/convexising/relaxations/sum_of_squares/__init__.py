@@ -1,0 +1,1 @@
+"""The sum-of-squares relaxation: its definition, its program and its objective."""

@@ -1,0 +1,1 @@
+"""The tree-reweighted relaxation: its definition, its program and its edge weights."""
