@@ -10,9 +10,20 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic
 
+from convexising.core.kernel_cache import KernelCache
 from convexising.core.progress import logger
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_DEFAULTS = {
+    "nogil": True,
+    # IEEE division, which lets loops vectorise.
+    "error_model": "numpy",
+    # Left unset, this is inherited from whichever caller compiles a kernel first, even one of the checker's.
+    "fastmath": False,
+    # No kernel is passed as a C pointer, and the wrapper takes time to compile.
+    "no_cfunc_wrapper": True,
+}
 
 
 @overload
@@ -20,16 +31,13 @@ def kernel(function: _Function, /) -> _Function: ...
 @overload
 def kernel(**options: Any) -> Callable[[_Function], _Function]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
-    """`numba.njit`, cached on disk, free of the GIL and with IEEE division, which lets loops vectorise.
-
-    The cache notices changes only in the kernel's own file, not in kernels that it calls from others.
-    """
+    """`numba.njit`, cached on disk and free of the GIL."""
     if function is None:
         return partial(kernel, **options)
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(**_DEFAULTS | options)(function)
     # Numba raises when neither the package's folder nor the user's cache folder can be written.
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = KernelCache(function)
     return compiled
 
 
