@@ -6,10 +6,10 @@ import convexising as ci
 from benchmarks import peers
 from benchmarks.families import DATA, HARD
 from benchmarks.harness import Figure, alone_and_together, one_core, timed
+from convexising import generators as draw
 from convexising.core.errors import TooLargeError
 from convexising.core.resources import cores, default_memory
-from convexising.graphs import generators as draw
-from convexising.graphs.generators import uniform
+from convexising.generators import uniform
 from convexising.methods.elimination.exact_prover import ExactProver
 from convexising.methods.elimination.mini_bucket_prover import MiniBucketProver
 from convexising.methods.elimination.pruned_prover import PrunedProver

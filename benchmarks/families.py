@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from convexising.graphs import generators as draw
-from convexising.graphs.generators import normal, uniform
+from convexising import generators as draw
+from convexising.generators import normal, uniform
 
 # Public reference models, which are not part of the project.
 DATA = Path(os.environ.get("CONVEXISING_DATA", Path(__file__).parents[2] / "shared" / "data"))

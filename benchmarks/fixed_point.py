@@ -8,7 +8,7 @@ from benchmarks.families import CRITICAL_BETHE_COUPLING as CRITICAL
 from benchmarks.families import corner_grid
 from benchmarks.harness import Figure, alone_and_together, in_own_process, one_core, timed
 from convexising.core.resources import in_threads
-from convexising.graphs.generators import lattice, regular, uniform
+from convexising.generators import lattice, regular, uniform
 
 # What parallel sweeps need to bring the means of the critical 100×100 torus within 1e-10.
 SWEEPS_AT_CRITICALITY = 103_000

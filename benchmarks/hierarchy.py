@@ -8,7 +8,7 @@ import numpy as np
 import convexising as ci
 from benchmarks.families import spin_glass
 from benchmarks.harness import Figure, one_core, timed
-from convexising.graphs.generators import lattice, uniform
+from convexising.generators import lattice, uniform
 
 LEVEL_FOUR = ci.SheraliAdams(4, 2)
 

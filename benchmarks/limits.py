@@ -6,7 +6,7 @@ import time
 import convexising as ci
 from benchmarks.families import HARD
 from benchmarks.harness import Figure, in_own_process, one_core, peak_bytes, timed
-from convexising.graphs.generators import uniform
+from convexising.generators import uniform
 
 _KINDS = ("grid40_cold", "regular500_glass", "rbm50x50")
 _MEMORY = 200e6

@@ -7,7 +7,7 @@ from pathlib import Path
 import convexising as ci
 from benchmarks.families import ferromagnet, spin_glass
 from benchmarks.harness import Figure, command, in_own_process, timed
-from convexising.graphs.generators import regular, uniform
+from convexising.generators import regular, uniform
 from convexising.solving import RELAXATIONS, methods_for
 
 # The ellipsoid method, the cone programs and the dense methods are for small models.

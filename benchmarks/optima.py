@@ -10,7 +10,7 @@ import numpy as np
 import convexising as ci
 from benchmarks import families
 from benchmarks.harness import Figure, one_core, timed
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 from convexising.methods.ellipsoid.solving import EllipsoidRun
 from convexising.methods.fixed_point.mean_field_sweeper import ascend
 from convexising.relaxations.fixed_point.mean_field import mean_field_value

@@ -6,7 +6,7 @@ from pathlib import Path
 import convexising as ci
 from benchmarks.harness import Figure, in_own_process, peak_bytes, timed
 from convexising.formats.io import read
-from convexising.graphs.generators import lattice, uniform
+from convexising.generators import lattice, uniform
 
 
 def read_cost(path):

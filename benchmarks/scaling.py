@@ -7,7 +7,7 @@ from pathlib import Path
 
 import convexising as ci
 from benchmarks.harness import Figure, command, in_own_process, peak_bytes, timed
-from convexising.graphs.generators import lattice, regular, uniform
+from convexising.generators import lattice, regular, uniform
 
 
 def formulate(model):

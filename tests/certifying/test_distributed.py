@@ -12,7 +12,7 @@ import pytest
 import convexising as ci
 from convexising.certifying.clock import Clock
 from convexising.certifying.distributed import Dispatch
-from convexising.graphs.generators import normal
+from convexising.generators import normal
 from convexising.proofs.checking import check_claim
 from convexising.proofs.claims.exact_elimination import ExactElimination
 

@@ -17,7 +17,7 @@ from convexising.certifying import arms
 from convexising.certifying.blas import blas_threads
 from convexising.certifying.clock import Clock
 from convexising.core.progress import time_limit
-from convexising.graphs.generators import normal, uniform
+from convexising.generators import normal, uniform
 from tests.reference import brute_force, models, random_model
 
 

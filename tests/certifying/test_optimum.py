@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convexising as ci
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 from convexising.graphs.flips import ferromagnetic_signs
 from convexising.methods.bethe_lower import BetheLowerProver
 from convexising.methods.precise_newton.thin import Factors

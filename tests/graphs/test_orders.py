@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 
 from convexising import IsingModel
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 from convexising.graphs.orders import Graph, find_order, measure, narrow_first, sweep
 from tests.reference import models, seeds
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import convexising as ci
-from convexising.graphs import generators as draw
-from convexising.graphs.generators import uniform
+from convexising import generators as draw
+from convexising.generators import uniform
 from convexising.graphs.orders import Graph, sweep
 from convexising.methods.elimination import scope_search
 from convexising.methods.elimination.descent import Descent

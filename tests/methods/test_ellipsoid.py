@@ -6,7 +6,7 @@ from flint import arb
 from hypothesis import given, settings
 
 import convexising as ci
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 from convexising.methods.ellipsoid import cuts
 from convexising.methods.ellipsoid.engine import Search, pointwise, step_bound
 from convexising.proofs.balls import balls, precision

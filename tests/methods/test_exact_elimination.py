@@ -6,10 +6,10 @@ from hypothesis import given
 from scipy.special import logsumexp
 
 import convexising as ci
+from convexising import generators as draw
 from convexising.core.errors import ConvergenceError, TooLargeError
 from convexising.core.progress import time_limit
-from convexising.graphs import generators as draw
-from convexising.graphs.generators import uniform
+from convexising.generators import uniform
 from convexising.graphs.orders import find_order
 from convexising.methods.elimination import checkpoints, segment
 from convexising.methods.elimination.core import Elimination, coefficients_of

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convexising as ci
-from convexising.graphs.generators import normal, uniform
+from convexising.generators import normal, uniform
 from tests.reference import brute_force, ferromagnets, models, random_model, seeds
 
 draw = ci.generators

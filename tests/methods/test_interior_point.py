@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import convexising as ci
 from convexising import SheraliAdams
-from convexising.graphs.generators import bipartite, lattice, normal, random_tree
+from convexising.generators import bipartite, lattice, normal, random_tree
 from tests.reference import brute_force, models, random_model
 
 REFERENCE = [

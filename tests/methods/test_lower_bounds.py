@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 import convexising as ci
 from convexising.core.progress import time_limit
-from convexising.graphs.generators import normal, uniform
+from convexising.generators import normal, uniform
 from convexising.methods.elimination.scope_search import search_scopes
 from convexising.methods.lower_bounds.block_ascent import BlockAscent
 from convexising.methods.lower_bounds.blocks import BlocksProver

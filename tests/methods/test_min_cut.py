@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import entr
 
 import convexising as ci
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 from convexising.methods.min_cut import _Flow
 from tests.reference import seeds
 

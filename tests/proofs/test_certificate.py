@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import convexising as ci
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 from convexising.proofs import codec
 from convexising.proofs.checking import check_claim
 from convexising.proofs.claims.bethe_tables import BetheTables

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 
 import convexising as ci
+from convexising import generators as draw
 from convexising.core.errors import CertificateError, TooLargeError
-from convexising.graphs import generators as draw
-from convexising.graphs.generators import uniform
+from convexising.generators import uniform
 from convexising.graphs.orders import find_order
 from convexising.methods.elimination.descent import Descent
 from convexising.methods.elimination.mini_buckets import MiniBucketBound

@@ -11,7 +11,7 @@ import convexising as ci
 from benchmarks.hierarchy import random_request
 from convexising import SheraliAdams
 from convexising.certifying.hierarchy import points_of
-from convexising.graphs.generators import normal, ring
+from convexising.generators import normal, ring
 from convexising.proofs.checking import check_claim
 from convexising.proofs.claims.rounding import RoundedMixture
 from tests.reference import brute_force, seeds

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convexising as ci
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 from convexising.proofs import codec
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.bethe_tables import CERTAIN, BetheTables

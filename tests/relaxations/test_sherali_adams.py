@@ -6,7 +6,7 @@ import pytest
 
 import convexising as ci
 from convexising import SheraliAdams
-from convexising.graphs.generators import lattice, normal, regular, ring
+from convexising.generators import lattice, normal, regular, ring
 from convexising.relaxations.sherali_adams.definition import levels_that_fit
 from tests.reference import brute_force, random_model
 

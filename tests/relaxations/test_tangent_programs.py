@@ -5,7 +5,7 @@ from hypothesis import example, given, settings
 from scipy.optimize import minimize
 
 import convexising as ci
-from convexising.graphs.generators import uniform
+from convexising.generators import uniform
 from convexising.relaxations.fixed_point.ferromagnet import BetheMap, MeanFieldMap
 from tests.reference import ferromagnets
 

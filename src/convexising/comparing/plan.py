@@ -7,11 +7,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from convexising import generators
 from convexising.comparing.tasks import Entry, level_of
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel, require_model
 from convexising.formats.io import read
-from convexising.graphs import generators
 from convexising.methods.choices import Method
 from convexising.relaxations.fixed_point.bethe import Bethe
 from convexising.relaxations.fixed_point.mean_field import MeanField

@@ -1,1 +1,1 @@
-"""Graph structure: spin flips, elimination orders and model generators."""
+"""Graph structure: connectivity, spin flips, spanning forests and elimination orders."""

@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from convexising.graphs import generators as draw
+from convexising import generators as draw
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,39 @@
+# The public names. Type checkers read this file, and so does the lazy loader in __init__.py.
+from . import generators as generators
+from . import plots as plots
+from . import theory as theory
+from .certifying.entry import certify as certify
+from .comparing.sweep import compare as compare
+from .core.errors import CertificateError as CertificateError
+from .core.errors import ConvergenceError as ConvergenceError
+from .core.errors import ConvexisingError as ConvexisingError
+from .core.errors import InputError as InputError
+from .core.errors import NotApplicableError as NotApplicableError
+from .core.errors import TooLargeError as TooLargeError
+from .core.estimate import Estimate as Estimate
+from .core.model import IsingModel as IsingModel
+from .core.pseudo_distribution import PseudoDistribution as PseudoDistribution
+from .cross_checking import cross_check as cross_check
+from .describing import describe as describe
+from .formats.io import read as read
+from .formats.io import write as write
+from .methods.choices import Conic as Conic
+from .methods.choices import DoubleLoop as DoubleLoop
+from .methods.choices import Ellipsoid as Ellipsoid
+from .methods.choices import InteriorPoint as InteriorPoint
+from .methods.choices import MessagePassing as MessagePassing
+from .methods.choices import MinCut as MinCut
+from .methods.choices import Newton as Newton
+from .methods.rounding import round_to_mixture as round_to_mixture
+from .methods.rounding import round_to_product as round_to_product
+from .proofs.certificate import Certificate as Certificate
+from .relaxations.fixed_point.bethe import Bethe as Bethe
+from .relaxations.fixed_point.bethe import max_sum_of_messages as max_sum_of_messages
+from .relaxations.fixed_point.mean_field import MeanField as MeanField
+from .relaxations.sherali_adams.definition import SheraliAdams as SheraliAdams
+from .relaxations.sum_of_squares.definition import SumOfSquares as SumOfSquares
+from .relaxations.tree_reweighted.definition import TreeReweighted as TreeReweighted
+from .solving import exact as exact
+from .solving import solve as solve
+
+__version__: str
