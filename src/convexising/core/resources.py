@@ -1,10 +1,13 @@
 """The memory and cores that work may use."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
@@ -14,10 +17,32 @@ from convexising.core.errors import InputError, TooLargeError
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+# By controller, in version 2 of control groups and in version 1.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+
 
 def default_memory() -> int:
     """Bytes that one request may use unless told otherwise: half of what is available now."""
-    return psutil.virtual_memory().available // 2
+    left_in_group = _group_limit() - psutil.Process().memory_info().rss
+    return int(max(min(psutil.virtual_memory().available, left_in_group), 0)) // 2
+
+
+@cache
+def _group_limit(root: Path = Path("/")) -> float:
+    """The least limit of the Linux control groups above this process, as containers and Slurm set them.
+
+    psutil sees only the whole machine, and a process that passes such a limit is killed without a word.
+    """
+    limits, groups = [math.inf], root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller in _LIMIT_FILES:
+            for group in (Path(path), *Path(path).parents):
+                # A container sees only some of the groups, and one without a limit says "max".
+                with suppress(OSError, ValueError):
+                    folder = root / f"sys/fs/cgroup/{controller}{group}"
+                    limits.append(int((folder / _LIMIT_FILES[controller]).read_text()))
+    return min(limits)
 
 
 def format_bytes(size: float) -> str:
