@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import convexising as ci
-from convexising.certifying.clock import Clock
-from convexising.certifying.distributed import Dispatch
+from convexising.certifying.log_z.clock import Clock
+from convexising.certifying.log_z.distributed import Dispatch
 from convexising.generators import normal
 from convexising.proofs.checking import check_claim
 from convexising.proofs.claims.exact_elimination import ExactElimination

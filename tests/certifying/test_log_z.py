@@ -13,9 +13,9 @@ from hypothesis import given
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexising as ci
-from convexising.certifying import arms
-from convexising.certifying.blas import blas_threads
-from convexising.certifying.clock import Clock
+from convexising.certifying.log_z import arms
+from convexising.certifying.log_z.blas import blas_threads
+from convexising.certifying.log_z.clock import Clock
 from convexising.core.progress import time_limit
 from convexising.generators import normal, uniform
 from tests.reference import brute_force, models, random_model
@@ -129,7 +129,9 @@ def test_the_clock_stands_still_for_the_compiler(monkeypatch):
     from numba.core.compiler_lock import global_compiler_lock
 
     now = [0.0]
-    monkeypatch.setattr("convexising.certifying.clock.time", type("Time", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(
+        "convexising.certifying.log_z.clock.time", type("Time", (), {"monotonic": lambda: now[0]})
+    )
     clock = Clock(10.0)
     with global_compiler_lock:
         now[0] += 60

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from convexising.certifying.arms import Arm
-from convexising.certifying.schedule import Budget, next_offer
+from convexising.certifying.log_z.arms import Arm
+from convexising.certifying.log_z.schedule import Budget, next_offer
 from convexising.proofs.bounds import Interval
 
 

@@ -12,7 +12,7 @@ from convexising.core.progress import time_limit
 from convexising.generators import uniform
 from convexising.graphs.orders import find_order
 from convexising.methods.elimination import checkpoints, segment
-from convexising.methods.elimination.core import Elimination, coefficients_of
+from convexising.methods.elimination.eliminator import Eliminator, coefficients_of
 from convexising.methods.elimination.exact import solve_exact
 from tests.reference import brute_force, models, random_model, seeds
 
@@ -51,7 +51,7 @@ def test_slices_threads_and_checkpoints_change_nothing(model, monkeypatch):
     monkeypatch.setattr(segment, "_THREADED_WIDTH", 9)
     monkeypatch.setattr(segment, "cores", lambda: 3)
     monkeypatch.setattr(checkpoints, "_LEAST_SEGMENT", 1)
-    elimination = Elimination.of(model, np.arange(model.n))
+    elimination = Eliminator.of(model, np.arange(model.n))
     monkeypatch.setattr(checkpoints.math, "isqrt", lambda _: 3000)
     for runner in elimination, checkpoints.Checkpoints(elimination.plan):
         value, moments = runner.moments(coefficients_of(model))
@@ -73,7 +73,7 @@ def test_weighted_sums_and_their_gradients(model, seed):
     )
     for spin in order:
         table = weights[spin] * logsumexp(table / weights[spin], axis=0)
-    elimination = Elimination.of(model, order)
+    elimination = Eliminator.of(model, order)
     value, moments, entropies = elimination.weighted(coefficients, weights)
     assert value == pytest.approx(table, abs=1e-11)
     a, b = 1e-6 * rng.normal(size=len(coefficients)), 1e-6 * rng.normal(size=model.n)

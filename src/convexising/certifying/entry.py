@@ -21,6 +21,7 @@ from convexising.methods.choices import Method
 from convexising.proofs.certificate import Certificate
 from convexising.proofs.claim import Claim
 from convexising.relaxations.relaxation import Relaxation
+from convexising.solving import require_arguments
 
 DEFAULT_SECONDS = 10.0
 
@@ -78,7 +79,7 @@ def certify(
     if executor is not None:
         as_executor(executor)  # Refused now, even if the model turns out to need no workers.
 
-    from convexising.certifying.request import Request
+    from convexising.certifying.log_z.request import Request
 
     seconds = seconds or (math.inf if width else DEFAULT_SECONDS)
     return Request(model, spins, seconds, memory or default_memory(), width or 0.0, seed).certify(executor)
@@ -93,10 +94,7 @@ def _refuse(options: dict[str, object], reason: str) -> None:
 def _certify_optimum(
     model: IsingModel, relaxation: Relaxation, method: Method | None, digits: int | None
 ) -> Certificate:
-    if not isinstance(relaxation, Relaxation):
-        raise InputError(f"relaxation must be a value such as Bethe(), not {relaxation!r}")
-    if method is not None and not isinstance(method, Method):
-        raise InputError(f"method must be a value such as Newton(), not {method!r}")
+    require_arguments(model, relaxation, method)
     if digits is not None:
         require_count("digits", digits)
     claims = _optimum_claims(model.without_fixed(), relaxation.without_fixed(model), method, digits)

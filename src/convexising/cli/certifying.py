@@ -74,7 +74,7 @@ def certify(
     with progress():
         model = o.load(file, evidence, format, beta).model
         spins = _labels(model, marginals or [])
-        with executor_for(jobs, scheduler, "convexising.certifying.distributed") as executor:
+        with executor_for(jobs, scheduler, "convexising.certifying.log_z.distributed") as executor:
             certificate = ci.certify(
                 model, what, how, marginals=spins, executor=executor, seed=seed, **limits
             )

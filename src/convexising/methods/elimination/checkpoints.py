@@ -26,7 +26,7 @@ class Checkpoints:
         return 8 * ((len(self._parts) + 1) * self._plan.working_entries + self._longest)
 
     def moments(self, coefficients: Floats) -> tuple[float, Floats]:
-        """As `Elimination.moments`."""
+        """As `Eliminator.moments`."""
         plan, n = self._plan, len(self._plan.widths)
         ones, levels, saved = np.ones(n), np.empty(n), [np.zeros(plan.working_entries)]
         for steps in self._parts[:-1]:

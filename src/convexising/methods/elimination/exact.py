@@ -10,7 +10,7 @@ from convexising.core.model import IsingModel
 from convexising.core.resources import default_memory, format_bytes, require_memory
 from convexising.graphs.orders import WIDEST, find_order
 from convexising.methods.elimination.checkpoints import Checkpoints
-from convexising.methods.elimination.core import Elimination, coefficients_of
+from convexising.methods.elimination.eliminator import Eliminator, coefficients_of
 
 _INSTEAD = "certify gives a proved interval on log Z at any width"
 
@@ -30,7 +30,7 @@ def solve_exact(model: IsingModel, means: bool = True, memory: float | None = No
             f"this model is too wide for exact elimination: {format_bytes(limit)} allows a width of at most "
             f"{widest}, and no such order was found; {_INSTEAD}"
         )
-    elimination = Elimination.of(model, order.spins)
+    elimination = Eliminator.of(model, order.spins)
     alone, checkpoints = elimination.memory(moments=False), Checkpoints(elimination.plan)
     with_means = min(elimination.memory(), checkpoints.memory)
     advice = f"log Z without the means needs {format_bytes(alone)}" if alone <= limit else _INSTEAD

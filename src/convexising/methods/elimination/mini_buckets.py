@@ -15,7 +15,7 @@ import numpy as np
 from convexising.core.arrays import Floats, Ints, sum_by, unique_rows
 from convexising.core.model import IsingModel
 from convexising.methods.elimination import squares
-from convexising.methods.elimination.core import Elimination
+from convexising.methods.elimination.eliminator import Eliminator
 from convexising.methods.elimination.partition import Bucket, partition
 from convexising.proofs.claims.mini_buckets import MiniBuckets
 
@@ -43,7 +43,7 @@ class MiniBucketBound:
         self._steps = np.array([bucket.step for bucket in buckets], dtype=np.int64)
         self._first_square = max(earliest, int(self._steps[1:][np.diff(self._steps) == 0].min(initial=n)))
         self._blocks = _split_terms(model, order, buckets)
-        self.elimination = Elimination(len(buckets), self._blocks, np.arange(len(buckets)))
+        self.elimination = Eliminator(len(buckets), self._blocks, np.arange(len(buckets)))
         self.squares = n - self._first_square
         self._spins = np.concatenate([self._steps, np.arange(self._first_square, n)])
         self._floors = _LEAST_WEIGHT / np.maximum(np.bincount(self._spins) / 10, 1)[self._spins]

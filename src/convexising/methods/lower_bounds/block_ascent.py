@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from convexising.core.arrays import Floats, Ints, sum_by
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
-from convexising.methods.elimination.core import Elimination
+from convexising.methods.elimination.eliminator import Eliminator
 from convexising.methods.fixed_point.mean_field_sweeper import ascend
 from convexising.methods.lower_bounds.partition import CORE, Plan
 from convexising.proofs.claim import Claim
@@ -41,7 +41,7 @@ class BlockAscent:
         self._start = means
         self._moments = np.concatenate([means[self._is_core][rows].prod(1) for rows in self._fragments.spins])
 
-    def _build_blocks(self) -> list[tuple[Elimination, Ints, sp.csr_array]]:
+    def _build_blocks(self) -> list[tuple[Eliminator, Ints, sp.csr_array]]:
         """For each block: its elimination, its fragments, and the terms that have one of them."""
         spins, labels = self._fragments.spins, self._labels
         firsts = np.searchsorted(labels[self._order], np.arange(labels.max(initial=-1) + 2))
@@ -49,14 +49,14 @@ class BlockAscent:
         owners = np.concatenate([labels[rows[:, 0]] for rows in spins])
         by_owner = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
         bounds, by_fragment = np.cumsum([0, *map(len, spins)]), self._fragments.factors.T.tocsr()
-        blocks: list[tuple[Elimination, Ints, sp.csr_array]] = []
+        blocks: list[tuple[Eliminator, Ints, sp.csr_array]] = []
         for size, own in zip(np.diff(firsts), by_owner, strict=False):
             if size:
                 parts = np.split(own, np.searchsorted(own, bounds[1:-1]))
                 rows = [
                     steps[each[part - first]] for each, part, first in zip(spins, parts, bounds, strict=False)
                 ]
-                blocks.append((Elimination(size, rows, np.arange(size)), own, by_fragment[own]))
+                blocks.append((Eliminator(size, rows, np.arange(size)), own, by_fragment[own]))
         return blocks
 
     def sweep(self) -> float:

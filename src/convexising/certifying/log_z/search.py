@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from convexising.certifying.arms import arms_for
-from convexising.certifying.blas import blas_threads
-from convexising.certifying.clock import Clock
-from convexising.certifying.goal import Goal
-from convexising.certifying.portfolio import Portfolio
+from convexising.certifying.log_z.arms import arms_for
+from convexising.certifying.log_z.blas import blas_threads
+from convexising.certifying.log_z.clock import Clock
+from convexising.certifying.log_z.goal import Goal
+from convexising.certifying.log_z.portfolio import Portfolio
 from convexising.core.arrays import Ints
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger

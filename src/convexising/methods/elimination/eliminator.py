@@ -14,11 +14,11 @@ from convexising.methods.elimination.segment import NOTHING, Segment
 
 
 def coefficients_of(model: IsingModel) -> Floats:
-    """All n fields, the couplings, then each higher degree: the terms of `Elimination.of(model, ...)`."""
+    """All n fields, the couplings, then each higher degree: the terms of `Eliminator.of(model, ...)`."""
     return np.concatenate([model.h, *(block.coefficients for block in model.blocks[1:])])
 
 
-class Elimination:
+class Eliminator:
     """Sums out n spins in `order`, for terms given as blocks with one row of spins for each.
 
     Coefficients and moments are flat arrays, block after block. A run that takes more than a moment raises

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from convexising.certifying.clock import Clock
-from convexising.certifying.log_z import Search
+from convexising.certifying.log_z.clock import Clock
+from convexising.certifying.log_z.search import Search
 from convexising.core.arrays import Ints, sum_by
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, time_limit

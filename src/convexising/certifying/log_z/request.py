@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from convexising.certifying.clock import Clock
-from convexising.certifying.distributed import SEARCH_SHARE, Dispatch
-from convexising.certifying.log_z import Search
+from convexising.certifying.log_z.clock import Clock
+from convexising.certifying.log_z.distributed import SEARCH_SHARE, Dispatch
+from convexising.certifying.log_z.search import Search
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger
 from convexising.core.resources import cores

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from convexising.certifying.goal import Goal
+from convexising.certifying.log_z.goal import Goal
 from convexising.core.model import IsingModel
 from convexising.methods.bethe_lower import BetheLowerProver
 from convexising.methods.elimination.exact_prover import ExactProver

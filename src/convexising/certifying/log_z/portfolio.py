@@ -14,9 +14,9 @@ from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import NamedTuple
 
-from convexising.certifying.arms import Arm
-from convexising.certifying.clock import Clock, compiler_seconds
-from convexising.certifying.schedule import Budget, Offer, last_offer, next_offer
+from convexising.certifying.log_z.arms import Arm
+from convexising.certifying.log_z.clock import Clock, compiler_seconds
+from convexising.certifying.log_z.schedule import Budget, Offer, last_offer, next_offer
 from convexising.core.errors import ConvergenceError, TooLargeError
 from convexising.core.progress import logger, seconds_left, stop_on, time_limit
 from convexising.proofs.bounds import Bounds

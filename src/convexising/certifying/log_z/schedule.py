@@ -8,7 +8,7 @@ the rest in one piece, because many provers start afresh on each call. Short sli
 import math
 from typing import NamedTuple
 
-from convexising.certifying.arms import GROWTH, Arm
+from convexising.certifying.log_z.arms import GROWTH, Arm
 
 _SHORTEST = 0.03
 _TRIAL_SHARE = 0.012  # of the whole time: a slice this short is given whatever the forecast
