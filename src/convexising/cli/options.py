@@ -6,7 +6,6 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,7 +52,7 @@ def load(file: str, evidence: str | None, format: str | None, beta: float | None
     if file == evidence == "-":
         raise InputError("standard input cannot hold both the model and the evidence")
     source = read_file(file, evidence, format and format.lower())
-    return source if beta is None else replace(source, model=source.model.scaled(beta))
+    return source if beta is None else source._replace(model=source.model.scaled(beta))
 
 
 def memory_in_bytes(size: str | None) -> float | None:

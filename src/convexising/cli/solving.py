@@ -77,7 +77,7 @@ def solve(
             estimate = (
                 ci.round_to_mixture(estimate) if rounding == "mixture" else ci.round_to_product(estimate)
             )
-    _report(estimate, source, outputs, means, as_json)
+    _report(estimate, outputs, means, as_json)
 
 
 def exact(
@@ -101,7 +101,7 @@ def exact(
     with progress():
         source = o.load(file, evidence, format, beta)
         estimate = ci.exact(source.model, means=wants_means, memory=limit, seconds=seconds)
-    _report(estimate, source, outputs, means, as_json)
+    _report(estimate, outputs, means, as_json)
 
 
 def cross_check(
@@ -139,12 +139,9 @@ def _checked_outputs(paths: list[str] | None, *inputs: str | None) -> dict[str, 
     return formats
 
 
-def _report(estimate: Any, source: Any, outputs: dict[str, str], means: bool, as_json: bool) -> None:
-    from convexising.formats.results import write_result
-    from convexising.formats.text import write_text
-
-    for path, format in outputs.items():
-        write_text(path, write_result(estimate, format, source.odd_variables))
+def _report(estimate: Any, outputs: dict[str, str], means: bool, as_json: bool) -> None:
+    for path in outputs:
+        ci.write(estimate, path)
     show_json(estimate.to_dict()) if as_json else show(_summary(estimate, means))
 
 

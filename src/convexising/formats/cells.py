@@ -2,38 +2,47 @@
 
 import csv
 import io
-import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
 
-from convexising.core.arrays import Floats
+from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
 from convexising.core.progress import logger
-from convexising.core.validation import LARGEST_COEFFICIENT
+from convexising.formats.decimals import parsed
 from convexising.formats.text import as_cell, from_cell, quoted
 
-JOINER = "\0"
 _SEPARATORS = "\t;,| "
 _COMMENT = re.compile(r"^[ \t]*#(?: .*)?$", re.MULTILINE)
-_THOUSANDS = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
+_NEEDS_QUOTES = re.compile(rf'[{_SEPARATORS}\s"#]')
+_THOUSANDS = re.compile(r"(?<=\0)[+\-−]?[1-9]\d{0,2}[.,]\d{3}(?![^\0])")
 
 
 def filled(row: list[str]) -> list[str]:
     return [cell for cell in map(str.strip, row) if cell]
 
 
-def number(cell: str) -> float | None:
-    """The value of a cell with a decimal point or comma, or None if it is not a number."""
+def joined(cells: Iterable[str]) -> str:
+    """Cells as one text, which takes far less memory than a list. No file that is read holds a zero byte."""
+    return "\0".join(cells)
+
+
+def numbers(cells: str) -> Floats | None:
+    """The values of joined cells with a decimal point or comma, or None if one is not a number."""
     try:
-        return float(cell.replace(",", ".").replace("−", "-").replace("_", "?"))
+        return parsed(cells.replace(",", "."), b"\0")
     except ValueError:
         return None
+
+
+def number(cell: str) -> float | None:
+    return None if (values := numbers(cell)) is None else values.item()
 
 
 def rows_of(text: str) -> Any:
@@ -62,67 +71,50 @@ def _lines(text: str) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
 
 
-def numbers(batches: list[str], lines: Sequence[int], separator: str) -> Floats:
-    """A column of finite numbers, read with a decimal comma where that is what it plainly has.
-
-    Each batch is some cells with `JOINER` between them, which takes far less memory than a list of them.
-    """
-    joined = JOINER.join(batches)
-    with suppress(ValueError):
-        values = np.concatenate([np.array(batch.split(JOINER), dtype=np.float64) for batch in batches])
-        # Python would read 1_0 as 10.
-        if "_" not in joined and (np.abs(values) <= LARGEST_COEFFICIENT).all():
-            return values
-    cells = joined.split(JOINER)
-    values = np.array([math.nan if (value := number(cell)) is None else value for cell in cells])
-    for row in np.flatnonzero(~(np.abs(values) <= LARGEST_COEFFICIENT))[:1]:
+def require_plain_decimal_marks(cells: str, lines: Ints, separator: str) -> None:
+    """Refuse 1,234 among joined numbers, unless its comma is plainly a decimal mark."""
+    if "," not in cells:
+        return
+    doubtful = [(match.start(), match[0]) for match in _THOUSANDS.finditer(f"\0{cells}")]
+    # Semicolons separate cells just where the comma is the decimal mark.
+    settled = separator == ";" or cells.count(",") > len(doubtful)
+    if doubtful and ("." in cells or not settled):
+        place, cell = doubtful[0]
+        line = lines[cells.count("\0", 0, place - 1)]
         raise InputError(
-            f"line {lines[row]}: {quoted(cells[row])} is not a plain number within ±{LARGEST_COEFFICIENT:g}"
+            f"line {line}: {quoted(cell)} may hold a decimal mark or a thousands mark; "
+            "write every number with a decimal point and no grouping"
         )
-    if "," in joined:
-        doubtful = [row for row, cell in enumerate(cells) if _THOUSANDS.fullmatch(cell.strip())]
-        # Semicolons separate cells just where the comma is the decimal mark.
-        settled = separator == ";" or joined.count(",") > len(doubtful)
-        if doubtful and ("." in joined or not settled):
+
+
+def numbering() -> defaultdict[str, int]:
+    """Gives each text that is looked up a number, in order of first appearance."""
+    return defaultdict(count().__next__)
+
+
+def label_in(cell: str) -> str:
+    return from_cell(unicodedata.normalize("NFC", cell))
+
+
+def label_cells(labels: Iterable[Hashable]) -> np.ndarray:
+    """Each label as a cell. Quotes keep it from being taken for a comment, or split at another separator."""
+    names = map(as_cell, map(str, labels))
+    cells = ['"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name for name in names]
+    return np.array(cells, dtype=object)
+
+
+def check_lookalikes(labels: Sequence[str]) -> None:
+    """Labels are text, so Bob and BOB are two spins. That may be meant; 2 beside 2.0 hardly is."""
+    spelled = [label for label in labels if not label.isdigit() or label[0] == "0"]
+    known, first_spelling, has_warned = set(labels), dict[str, str](), False
+    for label in spelled:
+        whole, _, decimals = label.partition(".")
+        if decimals and not decimals.strip("0") and whole.isdigit() and whole in known:
             raise InputError(
-                f"line {lines[doubtful[0]]}: {quoted(cells[doubtful[0]])} may hold a decimal mark or a "
-                "thousands mark; write every number with a decimal point and no grouping"
+                f"the labels {quoted(whole)} and {quoted(label)} may be one spin or two; respell one"
             )
-    return values
-
-
-class Labels(dict[str, int]):
-    """The spin that each cell names, numbered in order of first appearance."""
-
-    def __init__(self) -> None:
-        self.names: list[str] = []
-
-    def __missing__(self, cell: str) -> int:
-        label = cell
-        if not (cell.isalnum() and cell.isascii()):
-            label = from_cell(unicodedata.normalize("NFC", cell.strip()))
-            if not label:
-                raise InputError(f"the label {quoted(cell)} is blank")
-            if as_cell(label) != cell:
-                return self.setdefault(cell, self[as_cell(label)])
-        self[cell] = spin = len(self.names)
-        self.names.append(label)
-        return spin
-
-    def check_lookalikes(self) -> None:
-        """Labels are text, so Bob and BOB are two spins. That may be meant; 2 beside 2.0 hardly is."""
-        first_spelling: dict[str, str] = {}
-        has_warned = False
-        for label in self.names:
-            if label.isdigit() and label[0] != "0":
-                continue
-            whole, _, decimals = label.partition(".")
-            if set(decimals) == {"0"} and whole.isdigit() and whole in self:
-                raise InputError(
-                    f"the labels {quoted(whole)} and {quoted(label)} may be one spin or two; respell one"
-                )
-            plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".").lstrip("0")
-            other = plain if plain != label and plain in self else first_spelling.setdefault(plain, label)
-            if other != label and not has_warned:
-                logger.warning("The labels %s and %s are read as two spins.", quoted(other), quoted(label))
-                has_warned = True
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".").lstrip("0")
+        other = plain if plain != label and plain in known else first_spelling.setdefault(plain, label)
+        if other != label and not has_warned:
+            logger.warning("The labels %s and %s are read as two spins.", quoted(other), quoted(label))
+            has_warned = True

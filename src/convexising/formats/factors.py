@@ -1,8 +1,9 @@
 """From tables of weights to an Ising model, for the formats that hold factor graphs."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +27,29 @@ class Factors(NamedTuple):
     scopes: Ints
     starts: Ints
 
+    def in_batches(self) -> Iterator["Factors"]:
+        """So few at a time that arrays of their entries stay in the cache."""
+        step = 1 + (2**15 >> self.scopes.shape[1])
+        for start in range(0, len(self.numbers), step):
+            yield Factors(*(array[start : start + step] for array in self))
+
+
+class OddVariable(int):
+    """The label of a variable that its file gave `count` states, not two, and that is fixed in `state`.
+
+    It is the same number for every other purpose. As a label it follows its spin through scaling,
+    conditioning and solving, so that a `.MAR` file can list the variable's own states.
+    """
+
+    count: int
+    state: int
+
 
 @dataclass(frozen=True)
-class FactorGraph:
+class FactorTables:
     """Tables of log weights, laid out in `logs` with the last variable of a scope varying fastest."""
 
-    labels: Sequence[Hashable]
+    labels: Sequence[int]
     state_counts: Ints
     groups: list[Factors]
     logs: Floats
@@ -63,11 +81,20 @@ class FactorGraph:
                 )
             blocks.extend(_significant_terms(scopes, tables))
         fixed = np.where(states == FREE, 0, np.where(states == 0, -1, 1))
-        return IsingModel.from_terms(len(states), blocks, labels=self.labels, fixed=fixed)
+        return IsingModel.from_terms(len(states), blocks, labels=self._marked_labels(states), fixed=fixed)
+
+    def _marked_labels(self, states: Ints) -> Sequence[int]:
+        if (self.state_counts == 2).all():
+            return self.labels
+        labels = list(self.labels)
+        for variable in np.flatnonzero(self.state_counts != 2).tolist():
+            labels[variable] = label = OddVariable(labels[variable])
+            label.count, label.state = int(self.state_counts[variable]), int(states[variable])
+        return labels
 
     def _free_tables(self, states: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Factor numbers, scopes and tables over the free variables alone, by how many those are."""
-        for numbers, scopes, starts in self.groups:
+        for numbers, scopes, starts in chain.from_iterable(map(Factors.in_batches, self.groups)):
             counts, known = self.state_counts[scopes], states[scopes]
             strides = np.cumprod(counts[:, ::-1], axis=1)[:, ::-1] // counts
             free = known == FREE
@@ -96,16 +123,16 @@ def _significant_terms(scopes: Ints, tables: Floats) -> Iterator[Terms]:
 class _ZeroPropagation:
     """Fixes each variable that the zeros leave with one state, until no more follow."""
 
-    def __init__(self, graph: FactorGraph, states: Ints) -> None:
-        self.graph, self.states = graph, states
+    def __init__(self, tables: FactorTables, states: Ints) -> None:
+        self.tables, self.states = tables, states
         self.allowed: dict[int, np.ndarray] = {}
         self.factors: list[tuple[int, list[int], np.ndarray]] = []
-        zeros = np.flatnonzero(np.isneginf(graph.logs))
-        for numbers, scopes, starts in graph.groups if len(zeros) else ():
-            ends = starts + graph.state_counts[scopes].prod(axis=1)
+        zeros = np.flatnonzero(np.isneginf(tables.logs))
+        for numbers, scopes, starts in tables.groups if len(zeros) else ():
+            ends = starts + tables.state_counts[scopes].prod(axis=1)
             for row in np.flatnonzero(np.searchsorted(zeros, starts) < np.searchsorted(zeros, ends)):
-                support = np.isfinite(graph.logs[starts[row] : ends[row]])
-                shape = graph.state_counts[scopes[row]]
+                support = np.isfinite(tables.logs[starts[row] : ends[row]])
+                shape = tables.state_counts[scopes[row]]
                 self.factors.append((numbers[row], scopes[row].tolist(), support.reshape(shape)))
 
     def run(self) -> None:
@@ -125,7 +152,7 @@ class _ZeroPropagation:
             tuple(slice(None) if variable in free else self.states[variable] for variable in scope)
         ]
         if not left.any():
-            names = ", ".join(str(self.graph.labels[variable]) for variable in scope)
+            names = ", ".join(str(self.tables.labels[variable]) for variable in scope)
             subject = {0: "the model has", 1: f"variable {names} has"}.get(
                 len(scope), f"variables {names} have"
             )

@@ -7,14 +7,14 @@ import numpy as np
 from convexising.core.arrays import Ints
 from convexising.core.errors import InputError, TooLargeError
 from convexising.core.model import IsingModel
-from convexising.formats.factors import FactorGraph, Factors
-from convexising.formats.limits import LARGEST_ARITY
-from convexising.formats.rows import formatted_rows, warn_of_lost_labels
+from convexising.formats.decimals import formatted_rows
+from convexising.formats.factors import Factors, FactorTables
+from convexising.formats.limits import LARGEST_ARITY, warn_of_lost_labels
 from convexising.formats.tokens import Tokens
 from convexising.formats.weights import weight_tables
 
 
-def read_fg(text: str) -> FactorGraph:
+def read_fg(text: str) -> FactorTables:
     tokens = Tokens(text)
     heads = _find_factors(tokens)
     arities = tokens.values[heads].astype(np.int64)
@@ -43,7 +43,7 @@ def read_fg(text: str) -> FactorGraph:
         scopes = variables[arities[owners] == arity].reshape(len(numbers), arity)
         # Here the first variable varies fastest.
         groups.append(Factors(numbers, scopes[:, ::-1], starts[numbers]))
-    return FactorGraph(labels.tolist(), state_counts, groups, logs)
+    return FactorTables(labels.tolist(), state_counts, groups, logs)
 
 
 def _find_factors(tokens: Tokens) -> Ints:
@@ -92,7 +92,7 @@ def _fill_tables(tokens: Tokens, count_positions: Ints, starts: Ints, sizes: Int
 
 def write_fg(model: IsingModel) -> Iterator[str]:
     tables = weight_tables(model)
-    if all(type(label) is int and 0 <= label < 2**53 for label in model.labels):
+    if all(isinstance(label, int) and 0 <= label < 2**53 for label in model.labels):
         labels = np.array(model.labels, dtype=np.int64)
     else:
         labels = np.arange(model.n)
@@ -100,6 +100,6 @@ def write_fg(model: IsingModel) -> Iterator[str]:
     yield f"{sum(len(scopes) for scopes, _ in tables)}\n"
     for scopes, weights in tables:
         arity, size = scopes.shape[1], weights.shape[1]
-        entries = "".join(f"{index} %r\n" for index in range(size))
-        pattern = f"\n{arity}\n{' '.join(['%d'] * arity)}\n{' '.join('2' * arity)}\n{size}\n{entries}"
+        entries = "".join(f"{index} %s\n" for index in range(size))
+        pattern = f"\n{arity}\n{' '.join(['%s'] * arity)}\n{' '.join('2' * arity)}\n{size}\n{entries}"
         yield from formatted_rows(pattern, labels[scopes[:, ::-1]], weights)

@@ -1,11 +1,11 @@
 """Telling from an edge table's header which column is which."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from convexising.core.errors import InputError
 from convexising.formats.cells import filled, number
-from convexising.formats.text import quoted
 
 _END = re.compile(r"(?i)[ijuv]|from|to|source|target|src|dst|row|col(umn)?|(node|spin|site)[ _]?\w?")
 _COUPLING = re.compile(r"(?i)w|(edge.)?weights?|couplings?|value|strength|j_?ij")
@@ -19,19 +19,19 @@ class Header(NamedTuple):
 
     names: list[str]
     coupling: int = 2
-    extras: dict[int, str] | None = None
+    extras: Mapping[int, str] = {}
 
-    def term_cells(self, row: list[str]) -> list[str]:
-        """The row without its other columns. Numbers there may be fields, so they are not passed over."""
-        if not self.extras:
-            return filled(row)
-        for column, name in self.extras.items():
-            if name.lower() not in _INDEX and column < len(row) and number(row[column]) is not None:
-                raise InputError(
-                    f"the column {quoted(name)} holds a number, but a table has just i, j and J; "
-                    "remove the column, and give each field a row with i = j"
-                )
-        return filled([cell for column, cell in enumerate(row) if column not in self.extras])
+    def term_columns(self, columns: list[list[str]]) -> list[list[str]]:
+        """The columns that are not blank, but for the header's other ones."""
+        return [each for place, each in enumerate(columns) if place not in self.extras and any(each)]
+
+    def stray_number(self, columns: list[list[str]]) -> str | None:
+        """The name of another column that holds a number. That may be a field, so it is not passed over."""
+        for place, name in self.extras.items():
+            is_read = name.lower() not in _INDEX and place < len(columns)
+            if is_read and any(number(cell) is not None for cell in set(columns[place])):
+                return name
+        return None
 
 
 def header_in(row: list[str]) -> Header | None:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -16,13 +15,13 @@ from convexising.core.files import FilePath
 from convexising.core.model import IsingModel
 from convexising.formats import fg, maxcut, native, table, uai
 from convexising.formats.evidence import observed_states, warn_of_unused_evidence
-from convexising.formats.factors import FREE, FactorGraph
+from convexising.formats.factors import FREE, FactorTables
 from convexising.formats.results import RESULT_FORMATS, write_result
 from convexising.formats.text import STREAM, naming, read_text, suffix, write_text
 
 
 class Format(NamedTuple):
-    read: Callable[[str], IsingModel | FactorGraph]
+    read: Callable[[str], IsingModel | FactorTables]
     write: Callable[[IsingModel], Iterator[str]]
     convention: str
 
@@ -54,13 +53,9 @@ _BY_SUFFIX = {
 _OPENINGS = {"uai": re.compile(r"\s*(MARKOV|BAYES)\s+\d+\s+\d"), "ising": re.compile(r'\s*\{\s*"')}
 
 
-@dataclass(frozen=True)
-class ModelFile:
-    """A model, and what its file said that results may need: see `write_result` for `odd_variables`."""
-
+class ModelFile(NamedTuple):
     model: IsingModel
     format: str
-    odd_variables: dict[int, tuple[int, int]] = field(default_factory=dict)
 
 
 def read(path: FilePath, evidence: FilePath | None = None, *, format: str | None = None) -> IsingModel:
@@ -87,7 +82,7 @@ def read_file(path: FilePath, evidence: FilePath | None = None, format: str | No
         content = FORMATS[format].read(text)
         del text
     n = len(content.labels)
-    counts = content.state_counts if isinstance(content, FactorGraph) else np.broadcast_to(2, n)
+    counts = content.state_counts if isinstance(content, FactorTables) else np.broadcast_to(2, n)
     if evidence is None:
         observed = np.broadcast_to(FREE, n)
         warn_of_unused_evidence(path)
@@ -95,10 +90,8 @@ def read_file(path: FilePath, evidence: FilePath | None = None, format: str | No
         _require_path("evidence", evidence)
         observed = observed_states(evidence, content.labels, counts)
     with naming(path if evidence is None else f"{path} with {evidence}"):
-        if isinstance(content, FactorGraph):
-            states = content.settled_states(observed)
-            odd = {int(i): (int(counts[i]), int(states[i])) for i in np.flatnonzero(counts != 2)}
-            return ModelFile(content.model(states), format, odd)
+        if isinstance(content, FactorTables):
+            return ModelFile(content.model(content.settled_states(observed)), format)
         spins = {
             content.labels[i]: 2 * int(observed[i]) - 1 for i in np.flatnonzero(observed != FREE).tolist()
         }

@@ -9,8 +9,8 @@ from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger
 from convexising.core.validation import LARGEST_COEFFICIENT
-from convexising.formats.limits import require_spin_count
-from convexising.formats.rows import formatted_rows, warn_of_lost_labels
+from convexising.formats.decimals import formatted_rows
+from convexising.formats.limits import require_spin_count, warn_of_lost_labels
 from convexising.formats.tokens import Tokens
 
 
@@ -51,4 +51,6 @@ def write_maxcut(model: IsingModel) -> Iterator[str]:
         )
     warn_of_lost_labels(model, range(1, model.n + 1))
     yield f"{model.n} {model.m}\n"
-    yield from formatted_rows("%d %d %.17g\n", model.edges + 1, -2 * model.couplings)
+    for piece in formatted_rows("%s %s %s\n", model.edges + 1, -2 * model.couplings):
+        # Some max-cut programs read only integers.
+        yield piece.replace(".0\n", "\n")

@@ -1,71 +1,64 @@
 """Results in the forms that other programs read."""
 
-import csv
-import io
 import json
 import math
+import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from convexising.core.arrays import Floats
 from convexising.core.errors import InputError
 from convexising.core.estimate import Estimate
-from convexising.formats.text import as_cell
+from convexising.formats.cells import label_cells
+from convexising.formats.decimals import formatted_rows
+from convexising.formats.factors import OddVariable
 
 RESULT_FORMATS = ("pr", "mar", "csv", "json")
 
 
 def strict_json(data: Any) -> str:
-    """JSON with null in place of NaN and infinities, which the standard lacks."""
-    dump = partial(json.dumps, allow_nan=False, check_circular=False, default=_plain)
+    """JSON in ASCII, with null in place of NaN and infinities, which the standard lacks."""
     try:
-        return dump(data)
-    except ValueError:
-        # Walking the data first would double the time for the usual large result, which is all finite.
-        return dump(_finite(data))
+        text = msgspec.json.encode(data, enc_hook=_plain).decode()
+    except UnicodeEncodeError:
+        # A name holds what is no character, as a file's name may. That becomes a question mark.
+        spelled = json.dumps(data, ensure_ascii=False, default=_plain).encode(errors="replace")
+        return strict_json(json.loads(spelled))
+    # msgspec leaves the controls beyond ASCII as they are, and a terminal might obey them.
+    return text if text.isascii() else re.sub(r"[^\0-\x7f]+", lambda run: json.dumps(run[0])[1:-1], text)
 
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else str(value)
 
 
-def _finite(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _finite(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_finite, data))
-    if isinstance(data, np.generic):
-        data = data.item()
-    return None if isinstance(data, float) and not math.isfinite(data) else data
-
-
-def write_result(
-    estimate: Estimate, format: str, odd_variables: dict[int, tuple[int, int]] | None = None
-) -> Iterator[str]:
-    """The estimate in one of `RESULT_FORMATS`.
-
-    `odd_variables` gives, by position, the number of states and the one state that is possible, for
-    each variable that the model's file gave other than two states.
-    """
+def write_result(estimate: Estimate, format: str) -> Iterator[str]:
+    """The estimate in one of `RESULT_FORMATS`."""
     if format == "pr":
         yield f"PR\n{float(estimate.value) / math.log(10)!r}\n"
     elif format == "json":
         yield strict_json(estimate.to_dict()) + "\n"
     elif format == "mar":
-        tables = [[(1 - mean) / 2, (1 + mean) / 2] for mean in _means(estimate).tolist()]
-        for position, (count, state) in (odd_variables or {}).items():
-            tables[position] = [float(other == state) for other in range(count)]
-        entries = (" ".join(map(repr, [len(table), *table])) for table in tables)
-        yield f"MAR\n{' '.join([str(len(tables)), *entries])}\n"
+        yield from _marginals(estimate)
     else:
-        buffer = io.StringIO()
-        means = zip(estimate.model.labels, _means(estimate).tolist(), strict=True)
-        rows = [(as_cell(str(label)), mean, (1 + mean) / 2) for label, mean in means]
-        csv.writer(buffer, lineterminator="\n").writerows([("label", "mean", "probability_of_plus"), *rows])
-        yield buffer.getvalue()
+        means = _means(estimate)
+        yield "label,mean,probability_of_plus\n"
+        yield from formatted_rows("%s,%s,%s\n", label_cells(estimate.model.labels), means, (1 + means) / 2)
+
+
+def _marginals(estimate: Estimate) -> Iterator[str]:
+    tables, start = (1 + np.outer(_means(estimate), [-1, 1])) / 2, 0
+    yield f"MAR\n{len(tables)}"
+    for spin, label in enumerate(estimate.model.labels):
+        if isinstance(label, OddVariable) and estimate.model.fixed[spin]:
+            yield from formatted_rows(" 2 %s %s", tables[start:spin])
+            yield f" {label.count}{' 0.0' * label.state} 1.0{' 0.0' * (label.count - label.state - 1)}"
+            start = spin + 1
+    yield from formatted_rows(" 2 %s %s", tables[start:])
+    yield "\n"
 
 
 def _means(estimate: Estimate) -> Floats:

@@ -1,90 +1,141 @@
 """Edge tables: rows `i, j, J` for the weight exp(J s_i s_j), with i = j for a field."""
 
 import csv
-import io
 import re
+import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
-from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
+from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger
-from convexising.formats.cells import JOINER, Labels, filled, number, numbers, rows_of
+from convexising.core.validation import LARGEST_COEFFICIENT
+from convexising.formats.cells import (
+    check_lookalikes,
+    filled,
+    joined,
+    label_cells,
+    label_in,
+    number,
+    numbering,
+    numbers,
+    require_plain_decimal_marks,
+    rows_of,
+)
+from convexising.formats.decimals import formatted_rows
 from convexising.formats.header import SPOILT_NUMBER, Header, header_in
 from convexising.formats.matrices import require_no_matrix
-from convexising.formats.text import as_cell, quoted
+from convexising.formats.text import quoted
 
 # The first cell of a row that gives the constant. Its second cell is empty.
 CONSTANT = "constant"
+# More rows at once would wake the garbage collector.
 _BATCH = 256
 
 
 class _Table:
-    """Collects the rows of data, and sets aside the titles and the header that come before them."""
+    """Collects the terms, and sets aside the titles and the header that come before them."""
 
     def __init__(self, text: str) -> None:
         self.reader = rows_of(text)
-        self.labels, self.ends, self.lines = Labels(), array("q"), array("q")
-        self.couplings: list[str] = []
+        self.label_cells, self.ends = numbering(), array("q")
+        self.couplings, self.lines = array("d"), array("q")
+        self.coupling_cells: list[str] = []
         self.constants: dict[int, str] = {}
         self.titles: dict[int, list[str]] = {}
         self.header = Header([])
 
     def read(self) -> None:
-        line = 0
-        while batch := list(islice(self.reader, _BATCH)):
-            if self.reader.line_num == line + len(batch) and self._is_plain(batch):
-                self._add(batch, range(line + 1, self.reader.line_num + 1))
-            else:
-                for row in batch:
-                    if cells := self._data_in(row, line + 1):
-                        self._add([cells], [line + 1])
-                    line += 1 + "".join(row).count("\n")
-            line = self.reader.line_num
+        done = 0
+        while rows := list(islice(self.reader, _BATCH)):
+            lines = np.arange(done + 1, done + 1 + len(rows), dtype=np.int64)
+            done = self.reader.line_num
+            if done != lines[-1]:
+                # Some quoted cell spans lines.
+                lines += np.cumsum([0, *(joined(row).count("\n") for row in rows[:-1])])
+            if not all(rows):
+                rows, lines = list(filter(None, rows)), lines[list(map(bool, rows))]
+            self._take(rows, lines)
 
-    def _is_plain(self, batch: list[list[str]]) -> bool:
-        """Whether the rows are plainly i, j, J, as nearly all of a large file are, and need no more care."""
-        if not self.lines or self.header.coupling != 2 or self.header.extras or set(map(len, batch)) != {3}:
+    def _take(self, rows: list[list[str]], lines: Ints) -> None:
+        """Add the rows as terms if they all are, in the same columns. If not, take each half on its own."""
+        if not rows or self._add_terms(rows, lines):
+            return
+        if half := len(rows) // 2:
+            self._take(rows[:half], lines[:half])
+            self._take(rows[half:], lines[half:])
+        else:
+            self._set_aside(rows[0], int(lines[0]))
+
+    def _add_terms(self, rows: list[list[str]], lines: Ints) -> bool:
+        if len(set(map(len, rows))) > 1:
             return False
-        # Blanks and comments sort before "$", and numbers before ":".
-        return min(map(min, batch)) > "$" and max(map(itemgetter(2), batch)) < ":"
+        columns = _columns(rows)
+        three = self.header.term_columns(columns)
+        if len(three) != 3 or not all(map(all, three)) or self.header.stray_number(columns):
+            return False
+        couplings = three.pop(self.header.coupling)
+        if (values := numbers(text := joined(couplings))) is None:
+            return False
+        pairs = 2 * three[0]
+        pairs[::2], pairs[1::2] = three
+        self.ends.fromlist(list(map(self.label_cells.__getitem__, pairs)))
+        self.couplings.frombytes(values.tobytes())
+        self.coupling_cells.append(text)
+        self.lines.frombytes(lines.tobytes())
+        return True
 
-    def _add(self, rows: list[list[str]], lines: Iterable[int]) -> None:
-        cells = list(chain.from_iterable(rows))
-        self.couplings.append(JOINER.join(cells[2::3]))
-        del cells[2::3]
-        self.ends.fromlist(list(map(self.labels.__getitem__, cells)))
-        self.lines.fromlist(list(lines))
-
-    def _data_in(self, row: list[str], line: int) -> list[str]:
-        """The cells i, j and J, or none if this row is not a term."""
+    def _set_aside(self, row: list[str], line: int) -> None:
+        """Note the constant, the header or a title; pass over a comment; refuse anything else."""
         if (cells := filled(row)) in ([], self.header.names):
-            return []
+            return
         if len(cells) == 2 and cells[0].lower() == CONSTANT:
             self.constants[line] = cells[1]
-            return []
-        has_begun = self.lines or self.header.names
+            return
+        if name := self.header.stray_number(columns := _columns([row])):
+            raise InputError(
+                f"line {line}: the column {quoted(name)} holds a number, but a table has just i, j and J; "
+                "remove the column, and give each field a row with i = j"
+            )
+        cells = [cell for (cell,) in self.header.term_columns(columns)]
+        has_begun, is_comment = self.lines or self.header.names, row[0].lstrip().startswith("#")
         try:
-            cells = self.header.term_cells(row)
-            if len(cells) == 3 and number(cells[self.header.coupling]) is not None:
-                cells.append(cells.pop(self.header.coupling))
-                return cells
             header = None if has_begun else header_in(row)
         except InputError as error:
             raise InputError(f"line {line}: {error}") from None
-        is_comment = row[0].lstrip().startswith("#")
         if header is not None:
             self.header = header
         elif has_begun and cells and not is_comment:
             raise self.fault(line, cells)
         elif len(cells) == 3 or (cells and not is_comment):
             self.titles[line] = cells
-        return []
+
+    def values(self) -> Floats:
+        """The couplings, then the constants."""
+        constants = [np.nan if (value := number(cell)) is None else value for cell in self.constants.values()]
+        values = np.concatenate([self.couplings, constants])
+        cells = joined([*self.coupling_cells, *self.constants.values()])
+        lines = np.asarray(self.lines + array("q", self.constants))
+        for row in np.flatnonzero(~(np.abs(values) <= LARGEST_COEFFICIENT))[:1]:
+            cell = quoted(cells.split("\0")[row])
+            raise InputError(
+                f"line {lines[row]}: {cell} is not a plain number within ±{LARGEST_COEFFICIENT:g}"
+            )
+        require_plain_decimal_marks(cells, lines, self.reader.dialect.delimiter)
+        return values
+
+    def spins(self) -> tuple[list[str], Ints]:
+        """The labels, and the two spins of each term. Cells that spell a label in two ways name one spin."""
+        labels, ends = list(map(label_in, self.label_cells)), np.asarray(self.ends).reshape(-1, 2)
+        if labels == list(self.label_cells):
+            return labels, ends
+        distinct = numbering()
+        spins = np.array([distinct[label] for label in labels])
+        return list(distinct), spins[ends]
 
     def fault(self, line: int, cells: list[str]) -> InputError:
         if len(cells) == 3:
@@ -101,7 +152,7 @@ class _Table:
     def require_true_titles(self) -> None:
         """Refuse to pass over a row that may be data with a mistake in it."""
         for line, cells in self.titles.items():
-            names_spin = len(cells) > 1 and any(cell in self.labels for cell in cells[:2])
+            names_spin = len(cells) > 1 and any(cell in self.label_cells for cell in cells[:2])
             is_numeric = len(cells) > 1 and all(number(cell) is not None for cell in cells[:2])
             if self.header.names and not names_spin:
                 continue
@@ -110,6 +161,11 @@ class _Table:
                 raise self.fault(line, cells)
             if len(cells) > 1 and not cells[0].startswith("#"):
                 logger.warning("Line %d, %s, is taken as a title.", line, quoted(" ".join(cells)))
+
+
+def _columns(rows: list[list[str]]) -> list[list[str]]:
+    cells, width = list(map(str.strip, chain.from_iterable(rows))), len(rows[0])
+    return [cells[place::width] for place in range(width)]
 
 
 def read_table(text: str) -> IsingModel:
@@ -124,15 +180,13 @@ def read_table(text: str) -> IsingModel:
     table.require_true_titles()
     if not (table.lines or table.constants):
         raise InputError("there are no rows of the form i, j, J")
-    batches, lines = [*table.couplings, *table.constants.values()], table.lines + array("q", table.constants)
-    values = numbers(batches, lines, table.reader.dialect.delimiter)
-    ends, labels = np.array(table.ends, dtype=np.int64).reshape(-1, 2), table.labels.names
+    values, (labels, ends) = table.values(), table.spins()
     _require_no_commented_rows(text, labels, ends, table.lines)
-    table.labels.check_lookalikes()
+    check_lookalikes(labels)
     if (
         re.match(r"0[,;\t]1[,;\t]2\n", text)
         and len(values) > 3
-        and JOINER.join(batches).count(".") == len(values) - 1
+        and joined(table.coupling_cells).count(".") == len(ends) - 1
     ):
         raise InputError(
             "line 1 may be the header that pandas gives unnamed columns, or an edge; "
@@ -160,24 +214,18 @@ def write_table(model: IsingModel, separator: str) -> Iterator[str]:
         raise InputError(
             f"an edge table cannot mark spin {model.labels[spin]} as fixed; write a .uai or .ising file"
         )
-    names = [as_cell(str(label)) for label in model.labels]
-    seen = Labels()
-    for spin, name in enumerate(names):
-        if not name or name != name.strip() or "\n" in name or "\r" in name or seen[name] != spin:
+    labels = numbering()
+    for spin, name in enumerate(map(str, model.labels)):
+        is_one_cell = name and name == name.strip() and not ("\n" in name or "\r" in name or "\0" in name)
+        if not is_one_cell or labels[unicodedata.normalize("NFC", name)] != spin:
             raise InputError(
                 f"label {model.labels[spin]!r} would not read back as a spin of its own; write an .ising file"
             )
-    seen.check_lookalikes()
+    check_lookalikes(list(labels))
+    cells, row = label_cells(model.labels), separator.join(["%s"] * 3) + "\n"
+    yield row % ("i", "j", "J")
     # A row for every field keeps the spins in order, and keeps those that have no edge.
-    rows = chain(
-        [("i", "j", "J")],
-        zip(names, names, model.h.tolist(), strict=True),
-        zip(*np.array(names, dtype=object)[model.edges.T], model.couplings.tolist(), strict=True),
-        [(CONSTANT, "", model.constant)] * (model.constant != 0 or model.n == 0),
-    )
-    # Quotes keep a label from being taken for a comment, or for cells under another separator.
-    quoting: Any = csv.QUOTE_MINIMAL if all(map(str.isalnum, names)) else csv.QUOTE_NONNUMERIC
-    while batch := list(islice(rows, 10_000)):
-        buffer = io.StringIO()
-        csv.writer(buffer, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(batch)
-        yield buffer.getvalue()
+    yield from formatted_rows(row, cells, cells, model.h)
+    yield from formatted_rows(row, cells[model.edges], model.couplings)
+    if model.constant != 0 or model.n == 0:
+        yield row % (CONSTANT, "", model.constant)

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from array import array
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from itertools import islice
@@ -12,12 +13,14 @@ import numpy as np
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
+from convexising.formats.decimals import parsed
 from convexising.formats.text import quoted
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
 _LOG_OF_SMALLEST = math.log(sys.float_info.min)
-_SPACE = re.compile(r"\s")
-_DIGITS_ALONE = re.compile(r"[ \n]*+[0-9][0-9 \n]*+")
+_SPACE = re.compile(r"[ \t\n]")
+# Python alone counts these control characters as spaces.
+_WORD = re.compile(r"[\S\x1c-\x1f]+")
 
 
 class Tokens:
@@ -27,14 +30,14 @@ class Tokens:
         self._first_line = 1 + text.count("\n", 0, start)
         if "#" in text:
             text, start = re.sub(r"#.*", "", text[start:]), 0
-        self._text, self._start = text.replace("−", "-"), start
-        parts: list[Floats] = [np.empty(0)]
+        self._text, self._start = text, start
+        values = array("d")
         for chunk in self._chunks():
             try:
-                parts.append(_parsed(chunk))
+                values.frombytes(parsed(chunk).tobytes())
             except ValueError:
-                self._refuse_word(chunk.split(), sum(map(len, parts)))
-        self.values = np.concatenate(parts)
+                self._refuse_word(chunk, len(values))
+        self.values = np.frombuffer(values)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -47,10 +50,10 @@ class Tokens:
             yield self._text[start:end]
             start = end
 
-    def _refuse_word(self, words: list[str], before: int) -> NoReturn:
-        for position, word in enumerate(words, before):
+    def _refuse_word(self, chunk: str, before: int) -> NoReturn:
+        for position, word in enumerate(_WORD.findall(chunk), before):
             try:
-                _parsed(word)
+                parsed(word)
             except ValueError:
                 advice = "; use spaces between numbers and a point for decimals" * ("," in word)
                 self.refuse(position, f"{quoted(word)} is not a number{advice}")
@@ -115,20 +118,9 @@ class Tokens:
         return f"has the weight {value:g}, which is not finite"
 
 
-def _parsed(chunk: str) -> Floats:
-    if _DIGITS_ALONE.fullmatch(chunk):
-        # Counts and scopes are half of a file's numbers, and read several times faster as integers.
-        whole = np.fromstring(chunk, dtype=np.int64, sep=" ")
-        if whole.max() < 2**53:
-            return whole.astype(np.float64)
-    if chunk.isspace():
-        return np.empty(0)
-    return np.loadtxt([chunk.replace("\n", " ")], comments=None, ndmin=1)
-
-
 def _log_of_decimal(word: str) -> float:
     try:
-        weight = Decimal(word)
+        weight = Decimal(word.replace("−", "-"))
     except InvalidOperation:
         return math.nan
     if weight.is_zero():

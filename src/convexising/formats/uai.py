@@ -8,9 +8,9 @@ import numpy as np
 from convexising.core.arrays import Ints
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
-from convexising.formats.factors import FactorGraph, Factors
-from convexising.formats.limits import LARGEST_ARITY
-from convexising.formats.rows import formatted_rows, warn_of_lost_labels
+from convexising.formats.decimals import formatted_rows
+from convexising.formats.factors import Factors, FactorTables
+from convexising.formats.limits import LARGEST_ARITY, warn_of_lost_labels
 from convexising.formats.text import quoted
 from convexising.formats.tokens import Tokens
 from convexising.formats.weights import weight_tables
@@ -19,7 +19,7 @@ _RUN = 1024
 _FIRST_WORD = re.compile(r"(?:\s+|#.*)*+(\S*)")
 
 
-def read_uai(text: str) -> FactorGraph:
+def read_uai(text: str) -> FactorTables:
     header = _FIRST_WORD.match(text)
     assert header is not None
     if header[1].upper() not in ("MARKOV", "BAYES"):
@@ -47,7 +47,7 @@ def read_uai(text: str) -> FactorGraph:
         factor = np.searchsorted(starts, position, side="right") - 1
         tokens.refuse(position, f"factor {factor} {tokens.weight_fault(position)}")
     groups = [Factors(numbers, variables, starts[numbers] - end) for numbers, variables in scopes]
-    return FactorGraph(range(n), state_counts, groups, logs)
+    return FactorTables(range(n), state_counts, groups, logs)
 
 
 def _find_scopes(tokens: Tokens, position: int, count: int) -> tuple[Ints, int]:
@@ -101,6 +101,6 @@ def write_uai(model: IsingModel) -> Iterator[str]:
     warn_of_lost_labels(model, range(model.n))
     yield f"MARKOV\n{model.n}\n{' '.join('2' * model.n)}\n{sum(len(scopes) for scopes, _ in tables)}\n"
     for scopes, _ in tables:
-        yield from formatted_rows(f"{scopes.shape[1]}{' %d' * scopes.shape[1]}\n", scopes)
+        yield from formatted_rows(f"{scopes.shape[1]}{' %s' * scopes.shape[1]}\n", scopes)
     for _, weights in tables:
-        yield from formatted_rows(f"\n{weights.shape[1]}\n{' %r' * weights.shape[1]}\n", weights)
+        yield from formatted_rows(f"\n{weights.shape[1]}\n{' %s' * weights.shape[1]}\n", weights)
