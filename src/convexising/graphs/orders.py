@@ -16,7 +16,7 @@ WIDEST = 40  # no machine holds a wider table
 _SAMPLE_SPINS = 3000
 _SAMPLE_MARGIN = 8
 _ENTRIES_PER_GREEDY_SPIN = 20_000  # a greedy pass over one spin takes as long as this many table entries
-_CHEAP_WIDTH = 11  # such an elimination takes less time than a greedy pass
+CHEAP_WIDTH = 11  # such an elimination takes less time than a greedy pass
 _NEAR_MISS = 4
 _PATIENCE = 3e8  # entries' worth of search, beyond which a refusal would not be prompt
 _SWEEPS = 8
@@ -115,16 +115,17 @@ def narrow_first(graph: Graph, width: int) -> Ints:
 
 
 def find_order(
-    model: IsingModel, widest: int = WIDEST, *, effort: float = 0.3, seed: int = 0
+    model: IsingModel, widest: int = WIDEST, *, effort: float = 0.3, enough: int = 1, seed: int = 0
 ) -> Order | None:
     """The cheapest order found, or None if none is found of width at most `widest`.
 
     The search takes about `effort` times as long as one elimination in the order that it returns.
+    It ends at once if it finds an order whose width is at most `enough`.
     """
     if model.degree > widest + 1:
         return None
     graph = Graph.of_model(model)
-    return None if _has_wide_part(graph, widest) else _search(graph, widest, effort, seed)
+    return None if _has_wide_part(graph, widest) else _search(graph, widest, effort, enough, seed)
 
 
 def _has_wide_part(graph: Graph, widest: int) -> bool:
@@ -136,21 +137,22 @@ def _has_wide_part(graph: Graph, widest: int) -> bool:
     if measure(graph, outward[::-1], widest) is not None:
         return False
     while 4 * size <= graph.n:
-        if _search(graph.restricted(outward[:size]), widest + _SAMPLE_MARGIN, 0.0, 0) is None:
+        if _search(graph.restricted(outward[:size]), widest + _SAMPLE_MARGIN, 0.0, 1, 0) is None:
             return True
         size *= 3
     return False
 
 
-def _search(graph: Graph, widest: int, effort: float, seed: int) -> Order | None:
+def _search(graph: Graph, widest: int, effort: float, enough: int, seed: int) -> Order | None:
     """Alternate sweeps and greedy orders with ever more noise, for as long as the best so far warrants."""
     # An order a little too wide is a sign that more rounds may find one that fits.
     reach = widest + _NEAR_MISS if effort and graph.n < _SAMPLE_SPINS else widest
     rng, greedy_cost = np.random.default_rng(seed), graph.n * _ENTRIES_PER_GREEDY_SPIN
+    enough = max(enough, CHEAP_WIDTH) if effort and graph.n > _SAMPLE_SPINS else enough
     best, greedy_competes = None, False
     for done in range(1, _MOST_ROUNDS + 1):
         best = _better(best, measure(graph, sweep(graph, seed * _MOST_ROUNDS + done - 1), reach), widest)
-        if best and best.width <= min(widest, _CHEAP_WIDTH if effort and graph.n > _SAMPLE_SPINS else 1):
+        if best and best.width <= min(widest, enough):
             break
         to_beat = min(reach, best.width + 2) if best else reach
         greedy = least_fill(*graph, rng.random(graph.n) * math.sqrt(1 + (done - 1) % 8), to_beat)

@@ -1,11 +1,11 @@
 """Compiled graph walks behind `orders`. A graph is (starts, neighbours), as in `orders.Graph`."""
 
-import heapq
-
 import numpy as np
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
+
+_helper = kernel(no_cpython_wrapper=True)
 
 
 @kernel
@@ -33,7 +33,7 @@ def breadth_first(starts: Ints, neighbours: Ints, roots: Ints) -> Ints:
     return queue
 
 
-@kernel
+@_helper
 def _with_room(array: Ints, length: int) -> Ints:
     if length <= len(array):
         return array
@@ -43,7 +43,7 @@ def _with_room(array: Ints, length: int) -> Ints:
     return longer
 
 
-@kernel
+@_helper
 def _insert(steps: Ints, first: int, end: int, step: int) -> None:
     while end > first and steps[end - 1] > step:
         steps[end] = steps[end - 1]
@@ -85,7 +85,7 @@ def later_neighbours(starts: Ints, neighbours: Ints, order: Ints, widest: int) -
     return True, bounds, steps[: bounds[n]]
 
 
-@kernel
+@_helper
 def _living(spin: int, heads: Ints, links: Ints, degree: Ints, found: Ints) -> int:
     """Copy the neighbours that remain into `found` and count them, unlinking the others."""
     count, previous, link = 0, -1, heads[spin]
@@ -101,6 +101,44 @@ def _living(spin: int, heads: Ints, links: Ints, degree: Ints, found: Ints) -> i
     return count
 
 
+# Numba's own sets and heaps would take longer to compile than all else in this file.
+@_helper
+def _slot(edges: Ints, i: int, j: int) -> int:
+    """Where a hash table of non-zero keys, whose length is a power of two, holds this edge or would."""
+    key, last = i << 32 | j if i < j else j << 32 | i, len(edges) - 1
+    slot = np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & last
+    while edges[slot] and edges[slot] != key:
+        slot = slot + 1 & last
+    return slot
+
+
+@_helper
+def _rehashed(edges: Ints, count: int) -> Ints:
+    """The same table, with room for `count` edges."""
+    length = len(edges)
+    while length < 2 * count:
+        length *= 2
+    if length == len(edges):
+        return edges
+    longer = np.zeros(length, np.int64)
+    for key in edges:
+        if key:
+            longer[_slot(longer, key >> 32, key & 0xFFFFFFFF)] = key
+    return longer
+
+
+@_helper
+def _rescore(winners: Ints, scores: Floats, spin: int, score: float) -> None:
+    """Replay a spin's matches in a tournament, whose node 1 holds the spin of least score."""
+    scores[spin], node = score, len(scores) + spin >> 1
+    while node:
+        a, b = winners[2 * node], winners[2 * node + 1]
+        winner = a if scores[a] < scores[b] or (scores[a] == scores[b] and a < b) else b
+        if winners[node] == winner != spin:
+            return
+        winners[node], node = winner, node >> 1
+
+
 @kernel
 def least_fill(starts: Ints, neighbours: Ints, noise: Floats, widest: int) -> Ints:
     """Take in turn the spin whose elimination adds fewest edges, plus its noise.
@@ -111,57 +149,59 @@ def least_fill(starts: Ints, neighbours: Ints, noise: Floats, widest: int) -> In
     # Each spin's neighbours form a linked list of pairs (neighbour, next link). Degree −1 means eliminated.
     heads, degree = np.empty(n, np.int64), np.empty(n, np.int64)
     links: Ints = np.empty(2 * len(neighbours), np.int64)
-    used, edges = 0, {-1}
+    used, edges = 0, _rehashed(np.zeros(1, np.int64), len(neighbours) // 2)
+    stale, stamp = np.empty(n, np.int64), np.zeros(n, np.int64)
+    scores, winners = np.empty(n, np.float64), np.empty(2 * n, np.int64)
     for spin in range(n):
         heads[spin], degree[spin] = -1, starts[spin + 1] - starts[spin]
-        for other in neighbours[starts[spin] : starts[spin + 1]]:
+        stale[spin], scores[spin], winners[n + spin] = spin, np.inf, spin
+        for link in range(starts[spin], starts[spin + 1]):
+            other = neighbours[link]
             links[used], links[used + 1], heads[spin] = other, heads[spin], used
             used += 2
-            edges.add(min(spin, other) * n + max(spin, other))
-    order, done = np.empty(n, np.int64), 0
-    near, around = np.empty(widest + 1, np.int64), np.empty(widest + 1, np.int64)
-    stale, stale_count, stamp = np.empty(n, np.int64), n, np.zeros(n, np.int64)
-    for spin in range(n):
-        stale[spin] = spin
-    score, heap = np.empty(n, np.float64), [(np.inf, 0)]
-    while True:
-        for spin in stale[:stale_count]:
-            score[spin] = -1.0
+            if spin < other:
+                edges[_slot(edges, spin, other)] = spin << 32 | other
+    for node in range(n - 1, 0, -1):
+        winners[node] = min(winners[2 * node], winners[2 * node + 1])
+    order, around, count = np.empty(n, np.int64), np.empty(widest + 1, np.int64), n
+    for step in range(n):
+        for place in range(count):
+            spin, score = stale[place], np.inf
             if degree[spin] <= widest:
                 fill = 0
                 for a in range(_living(spin, heads, links, degree, around)):
                     for b in range(a):
-                        fill += min(around[a], around[b]) * n + max(around[a], around[b]) not in edges
-                score[spin] = fill + noise[spin]
-                heapq.heappush(heap, (score[spin], spin))
-        key, spin = heapq.heappop(heap)
-        while key < np.inf and (degree[spin] < 0 or key != score[spin]):
-            key, spin = heapq.heappop(heap)
-        if key == np.inf:
-            return order[:done]
-        count = _living(spin, heads, links, degree, near)
-        order[done], degree[spin] = spin, -1
-        done += 1
-        links = _with_room(links, used + 2 * count * count)
+                        fill += edges[_slot(edges, around[a], around[b])] == 0
+                score = fill + noise[spin]
+            _rescore(winners, scores, spin, score)
+        spin = winners[1]
+        if scores[spin] == np.inf:
+            return order[:step]
+        _rescore(winners, scores, spin, np.inf)
+        count = _living(spin, heads, links, degree, stale)
+        order[step], degree[spin] = spin, -1
+        links, edges = (
+            _with_room(links, used + 2 * count * count),
+            _rehashed(edges, used // 4 + count * count),
+        )
         for a in range(count):
-            stale[a], stamp[near[a]] = near[a], done
-            degree[near[a]] -= 1
-        stale_count = count
+            stamp[stale[a]] = step + 1
+            degree[stale[a]] -= 1
         for a in range(count):
             for b in range(a):
-                i, j = min(near[a], near[b]), max(near[a], near[b])
-                if i * n + j in edges:
+                i, j = min(stale[a], stale[b]), max(stale[a], stale[b])
+                slot = _slot(edges, i, j)
+                if edges[slot]:
                     continue
                 # A new edge spares each common neighbour one edge of fill.
-                if degree[i] <= widest:
-                    for other in around[: _living(i, heads, links, degree, around)]:
-                        shared = min(other, j) * n + max(other, j) in edges
-                        if shared and stamp[other] != done and score[other] >= 1:
-                            score[other] -= 1
-                            heapq.heappush(heap, (score[other], other))
-                edges.add(i * n + j)
+                for place in range(_living(i, heads, links, degree, around) if degree[i] <= widest else 0):
+                    other = around[place]
+                    if stamp[other] <= step and scores[other] >= 1 and edges[_slot(edges, other, j)]:
+                        _rescore(winners, scores, other, scores[other] - 1)
+                edges[slot] = i << 32 | j
                 links[used], links[used + 1], heads[i] = j, heads[i], used
                 links[used + 2], links[used + 3], heads[j] = i, heads[j], used + 2
                 used += 4
                 degree[i] += 1
                 degree[j] += 1
+    return order

@@ -8,7 +8,7 @@ from convexising.core.errors import TooLargeError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.resources import default_memory, format_bytes, require_memory
-from convexising.graphs.orders import WIDEST, find_order
+from convexising.graphs.orders import CHEAP_WIDTH, WIDEST, find_order
 from convexising.methods.elimination.checkpoints import Checkpoints
 from convexising.methods.elimination.eliminator import Eliminator, coefficients_of
 
@@ -24,7 +24,7 @@ def solve_exact(model: IsingModel, means: bool = True, memory: float | None = No
     """Sum every spin out, or refuse before allocating if the tables would pass `memory` bytes."""
     limit = default_memory() if memory is None else memory
     widest = widest_table(limit)
-    order = find_order(model, widest)
+    order = find_order(model, widest, enough=CHEAP_WIDTH)
     if order is None:
         raise TooLargeError(
             f"this model is too wide for exact elimination: {format_bytes(limit)} allows a width of at most "

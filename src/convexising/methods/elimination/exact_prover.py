@@ -6,7 +6,7 @@ import numpy as np
 
 from convexising.core.model import IsingModel
 from convexising.core.progress import time_limit
-from convexising.graphs.orders import Order, find_order
+from convexising.graphs.orders import CHEAP_WIDTH, Order, find_order
 from convexising.methods.elimination.exact import widest_table
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim, Cost
@@ -55,7 +55,7 @@ class ExactProver(Prover):
         )
 
     def _search(self) -> None:
-        order = find_order(self.model, widest_table(self.memory), seed=self._searches)
+        order = find_order(self.model, widest_table(self.memory), enough=CHEAP_WIDTH, seed=self._searches)
         self._searches += 1
         if order and (self._best is None or order.entries < self._best[0].entries):
             claim = ExactElimination(order.spins.astype(np.min_scalar_type(self.model.n)))
