@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -56,6 +57,15 @@ def test_slices_threads_and_checkpoints_change_nothing(model, monkeypatch):
     for runner in elimination, checkpoints.Checkpoints(elimination.plan):
         value, moments = runner.moments(coefficients_of(model))
         assert_exact(model, value + model.constant, moments)
+
+
+@given(models(max_spins=13, degree=3), seeds)
+def test_a_checkpoint_at_any_step_of_any_order_keeps_what_later_steps_need(model, seed):
+    plan = Eliminator.of(model, np.random.default_rng(seed).permutation(model.n)).plan
+    with patch.object(checkpoints, "_LEAST_SEGMENT", 1), patch("math.isqrt", return_value=1 << seed % 12):
+        runner = checkpoints.Checkpoints(plan)
+    value, moments = runner.moments(coefficients_of(model))
+    assert_exact(model, value + model.constant, moments)
 
 
 @given(models(max_spins=11, degree=3), seeds)

@@ -9,8 +9,9 @@ from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import TooLargeError
 from convexising.core.model import IsingModel
 from convexising.graphs import orders
+from convexising.methods.elimination.passes import Run
 from convexising.methods.elimination.plan import lay_out
-from convexising.methods.elimination.segment import NOTHING, Segment
+from convexising.methods.elimination.segment import Segment
 
 
 def coefficients_of(model: IsingModel) -> Floats:
@@ -34,7 +35,7 @@ class Eliminator:
         self._step_of = np.empty(n, dtype=np.int64)
         self._step_of[order] = np.arange(n)
         self.plan = lay_out(*scopes, [self._step_of[rows] for rows in blocks])
-        self._levels, self._whole = np.empty(n), Segment(self.plan, self.plan.schedule)
+        self._whole = Segment(self.plan, self.plan.schedule)
 
     @classmethod
     def of(cls, model: IsingModel, order: Ints) -> Self:
@@ -48,18 +49,17 @@ class Eliminator:
         return 8 * (self.plan.working_entries + moments * self.plan.entries)
 
     def log_z(self, coefficients: Floats) -> float:
-        return self._forward(coefficients, np.ones(len(self._order)), NOTHING, NOTHING)
+        return float(self._forward(coefficients, np.ones(len(self._order))).levels.sum())
 
     def moments(self, coefficients: Floats) -> tuple[float, Floats]:
         """log Z, and its gradient: the mean of each term's product of spins."""
-        value = self._forward(coefficients, np.ones(len(self._order)), self._biases, NOTHING)
-        return value, self._backward(NOTHING)[0]
+        return self._backward(self._forward(coefficients, np.ones(len(self._order)), self._biases))[:2]
 
     def weighted(self, coefficients: Floats, weights: Floats) -> tuple[float, Floats, Floats]:
         """The value when each spin's sum is (Σ F^(1/w))^w, and its gradients in coefficients and weights."""
-        value = self._forward(coefficients, weights[self._order], self._biases, self._entropies)
-        moments, entropies = self._backward(self._entropies)
-        return value, moments, entropies[self._step_of]
+        return self._backward(
+            self._forward(coefficients, weights[self._order], self._biases, self._entropies)
+        )
 
     @cached_property
     def _tables(self) -> Floats:
@@ -73,13 +73,17 @@ class Eliminator:
     def _entropies(self) -> Floats:
         return np.empty(self.plan.entries)
 
-    def _forward(self, coefficients: Floats, weights: Floats, biases: Floats, entropies: Floats) -> float:
+    def _forward(self, coefficients: Floats, weights: Floats, *kept: Floats) -> Run:
         if len(coefficients) != len(self.plan.terms):
             raise ValueError(f"{len(coefficients)} coefficients do not fit {len(self.plan.terms)} terms")
-        self._whole.forward(coefficients, weights, self._tables, self._levels, biases, entropies)
-        return float(self._levels.sum())
+        # The copy spares numba a second signature for a read-only or strided array.
+        run = Run(
+            np.array(coefficients, dtype=np.float64), weights, np.empty(len(weights)), self._tables, *kept
+        )
+        self._whole.forward(run)
+        return run
 
-    def _backward(self, entropies: Floats) -> tuple[Floats, Floats]:
-        moments, step_entropies = np.zeros((2, len(self.plan.terms))), np.zeros((2, len(self._order)))
-        self._whole.backward(self._tables, self._biases, entropies, moments, step_entropies)
-        return moments.sum(axis=0), step_entropies.sum(axis=0)
+    def _backward(self, run: Run) -> tuple[float, Floats, Floats]:
+        moments, entropies = np.zeros((2, len(run.coefficients))), np.zeros((2, len(run.weights)))
+        self._whole.backward(run, moments, entropies)
+        return float(run.levels.sum()), moments.sum(axis=0), entropies.sum(axis=0)[self._step_of]

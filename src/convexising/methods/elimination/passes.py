@@ -4,6 +4,7 @@ Unsigned indices spare numba's test for negative ones, which would stop the loop
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
@@ -30,6 +31,18 @@ LOOKUPS = _lookups()
 _EXPM1 = tuple(1 / math.factorial(k) for k in range(9, 0, -1))
 _ATANH = tuple(2 / k for k in range(19, 0, -2))
 _ROOT_2, _LOG_ROOT_2 = math.sqrt(2), math.log(2) / 2
+NOTHING = np.empty(0)
+
+
+class Run(NamedTuple):
+    """The numbers of one elimination. The last two are for the backward pass, and may be empty."""
+
+    coefficients: Floats  # by term
+    weights: Floats  # by step
+    levels: Floats  # by step, the first entry of its table
+    tables: Floats
+    biases: Floats = NOTHING  # the mean of a step's spin, given each state of its scope
+    entropies: Floats = NOTHING  # likewise its entropy
 
 
 @kernel(fastmath={"contract"})
@@ -75,24 +88,12 @@ def _count(bits: int) -> int:
 
 
 @kernel(fastmath={"contract"})
-def forward(
-    plan: Plan,
-    lookups: tuple[Ints, Floats],
-    coefficients: Floats,
-    weights: Floats,
-    tables: Floats,
-    levels: Floats,
-    biases: Floats,
-    entropies: Floats,
-    steps: Ints,
-    parts: int,
-    part: int,
-) -> None:
-    """Fill one of `parts` slices of each step's table, and note its first entry in `levels`.
+def forward(plan: Plan, lookups: tuple[Ints, Floats], run: Run, steps: Ints, parts: int, part: int) -> None:
+    """Fill one of `parts` slices of each step's table.
 
-    A parent reads its children less their levels, so log Z is the sum of all levels. Unless they are empty,
-    `biases` and `entropies` receive the mean and the entropy of the spin, given each state of its scope.
+    A parent reads its children less their levels, so log Z is the sum of all levels.
     """
+    coefficients, weights, levels, tables, biases, entropies = run
     packed, signs = lookups
     fixed, plus, minus = np.empty(_CHUNK), np.empty(_CHUNK), np.empty(_CHUNK)
     odds, result = np.empty(_CHUNK), np.empty(_CHUNK)
@@ -166,9 +167,7 @@ def forward(
 def backward(
     plan: Plan,
     lookups: tuple[Ints, Floats],
-    tables: Floats,
-    biases: Floats,
-    entropies: Floats,
+    run: Run,
     moments: Floats,
     step_entropies: Floats,
     steps: Ints,
@@ -182,6 +181,7 @@ def backward(
     Each child's table has one half for each value of the step's spin. With `sides` = 2 this call fills
     only the half `side`, and takes every other chunk for the moments, so two threads never collide.
     """
+    tables, biases, entropies = run.tables, run.biases, run.entropies
     packed, signs = lookups
     signed, folded, joint = np.empty(_CHUNK), np.empty(_CHUNK), np.empty(_CHUNK)
     for step in steps:
@@ -226,15 +226,15 @@ def backward(
                         moment = 0.0
                         for i in range(size):
                             moment += signed[i] * signs[uint64(mask & _LOW), i]
-                    moments[side, plan.terms[slot]] += moment * (1 - 2 * (_count(mask >> _BITS & chunk) & 1))
+                    moments[plan.terms[slot]] += moment * (1 - 2 * (_count(mask >> _BITS & chunk) & 1))
             if len(entropies):
                 total = 0.0
                 for i in range(size):
                     total += tables[own + i] * entropies[kept + i]
-                step_entropies[side, step] += total
+                step_entropies[step] += total
         for slot in range(plan.term_starts[step], plan.term_starts[step + 1]):
             mask, moment = plan.term_masks[plan.terms[slot]], 0.0
             if mask <= _LOW:
                 for i in range(size):
                     moment += folded[i] * signs[uint64(mask), i]
-                moments[side, plan.terms[slot]] += moment
+                moments[plan.terms[slot]] += moment

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
+from operator import call
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from convexising.core.errors import ConvergenceError
 from convexising.core.progress import logger, out_of_time
 from convexising.core.resources import cores, in_threads
 from convexising.methods.elimination import passes
+from convexising.methods.elimination.passes import LOOKUPS, Run
 from convexising.methods.elimination.plan import Plan
 
-NOTHING = np.empty(0)
 BATCH = 1 << 24  # entries between looks at the clock
 _STEP_OVERHEAD = 32  # in entries
 _THREADED_WIDTH = 17
@@ -36,30 +37,33 @@ class Segment:
         spans = [slice(*ends) for ends in pairwise([0, *cuts, len(steps)])] if len(steps) else []
         self._batches = [(steps[span], int(work[span].sum())) for span in spans]
 
-    def forward(
-        self,
-        coefficients: Floats,
-        weights: Floats,
-        tables: Floats,
-        levels: Floats,
-        biases: Floats,
-        entropies: Floats,
-    ) -> None:
-        arrays = np.array(coefficients, dtype=np.float64), weights, tables, levels, biases, entropies
+    def forward(self, run: Run) -> None:
         for steps, part, parts, threads in self._slices(self._batches):
-            run = partial(passes.forward, self._plan, passes.LOOKUPS, *arrays, steps, parts * threads)
-            in_threads(run, range(part * threads, (part + 1) * threads))
+            fill = partial(passes.forward, self._plan, LOOKUPS, run, steps, parts * threads)
+            in_threads(fill, range(part * threads, (part + 1) * threads))
 
-    def backward(
-        self, tables: Floats, biases: Floats, entropies: Floats, moments: Floats, step_entropies: Floats
-    ) -> None:
-        """`moments` and `step_entropies` have two rows to add to, one for each thread."""
-        arrays = self._plan, passes.LOOKUPS, tables, biases, entropies, moments, step_entropies
+    def backward(self, run: Run, moments: Floats, entropies: Floats) -> None:
+        """Add to the moments by term and the entropies by step. Each has two rows, one for each thread."""
         for steps, part, parts, threads in self._slices(self._batches[::-1]):
-            sides = min(threads, 2)
-            in_threads(
-                partial(passes.backward, *arrays, steps[::-1].copy(), parts, part, sides), range(sides)
-            )
+            # As (parts, part, sides, side). Sides never collide, but then each thread reads the whole table.
+            if threads == 1:
+                shares = [(parts, part, 1, 0)]
+            elif self._slices_are_apart(steps[0], 2 * parts):
+                shares = [(2 * parts, 2 * part + half, 1, 0) for half in range(2)]
+            else:
+                shares = [(parts, part, 2, side) for side in range(2)]
+            start = partial(passes.backward, self._plan, LOOKUPS, run)
+            backwards = steps[::-1].copy()
+            calls = [
+                partial(start, moments[i], entropies[i], backwards, *each) for i, each in enumerate(shares)
+            ]
+            in_threads(call, calls)
+
+    def _slices_are_apart(self, step: int, parts: int) -> bool:
+        """Whether two adjacent slices of a step's table reach different entries in each of its children."""
+        plan = self._plan
+        children = plan.children[plan.child_starts[step] : plan.child_starts[step + 1]]
+        return bool((plan.child_masks[children] & (1 << plan.widths[step]) // parts).all())
 
     def _slices(self, batches: list[tuple[Ints, int]]) -> Iterator[tuple[Ints, int, int, int]]:
         """Pieces of work of bounded length, as (steps, part, parts, threads)."""
@@ -73,10 +77,8 @@ class Segment:
                     since_look = 0
                     require_time()
                     if self._plan.entries > 16 * BATCH:
-                        done = (
-                            self._plan.kept_offsets[steps[0]]
-                            - self._plan.kept_offsets[self._plan.schedule[0]]
-                        )
+                        offsets = self._plan.kept_offsets
+                        done = offsets[steps[0]] - offsets[self._plan.schedule[0]]
                         logger.info("elimination: at %.0f%% of the tables", 100 * done / self._plan.entries)
                 yield steps, part, parts, threads
                 since_look += work // parts

@@ -12,11 +12,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64
 
 from convexising.core.arrays import Floats
 from convexising.core.compiled import kernel
 from convexising.core.functions import log_2cosh
+from convexising.methods.sum_of_squares.dual import add_rows
 
 _SOFTENING = 0.1  # added to the squared size of a field, which may vanish
 
@@ -33,14 +34,16 @@ class Squares(NamedTuple):
 
 def sum_out(matrix: Floats, weights: Floats, stretches: Floats) -> Squares:
     """Row k of the upper triangular matrix couples spin k to later ones; a last column holds fields."""
-    rows, moments = matrix.copy(), np.eye(len(matrix))
+    # The kernels count rows and columns from the other end, so that every field starts in column 0.
+    rows, moments = matrix[::-1, ::-1].copy(), np.eye(len(matrix))
     sizes, tangents, squares, slopes = np.empty((4, len(weights)))
     _eliminate(rows, weights, stretches, sizes, tangents)
     means = np.tanh(tangents)
     ratios, levels = means / tangents, log_2cosh(tangents) - tangents * means / 2
     _regress(rows, weights, sizes, tangents, stiffness(weights, tangents), moments, squares, slopes)
     entropies = levels - ratios * squares / 2 - slopes * sizes / (sizes + _SOFTENING) / weights
-    return Squares(float(weights @ (levels + ratios * sizes / 2)), tangents, moments, entropies, slopes)
+    value = float(weights @ (levels + ratios * sizes / 2))
+    return Squares(value, tangents, moments[::-1, ::-1], entropies, slopes)
 
 
 def stiffness(weights: Floats, tangents: Floats) -> Floats:
@@ -49,37 +52,24 @@ def stiffness(weights: Floats, tangents: Floats) -> Floats:
     return weights * tangents * (means - tangents * (1 - means**2))
 
 
-@kernel(fastmath={"contract", "reassoc"})
-def _add_rows(target: Floats, start: int, factors: Floats, matrix: Floats, first: int, end: int) -> None:
-    """target[start:] += factors[first:end] @ matrix[first:end, start:], four rows to a pass."""
-    columns = range(uint64(start), uint64(len(target)))
-    whole = end - (end - first) % 4
-    for k in range(first, whole, 4):
-        a, b, c, d = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
-        for j in columns:
-            target[j] += a * matrix[k, j] + b * matrix[k + 1, j] + c * matrix[k + 2, j] + d * matrix[k + 3, j]
-    for k in range(whole, end):
-        for j in columns:
-            target[j] += factors[k] * matrix[k, j]
-
-
 @kernel
 def _eliminate(rows: Floats, weights: Floats, stretches: Floats, sizes: Floats, tangents: Floats) -> None:
     """Turn each row into the field x on its spin as it is summed out. `sizes` receives each ‖x/λ‖²."""
     factors, curvatures, row = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(rows))
-    for k in range(len(weights)):
-        for j in range(len(rows)):
+    for spin in range(len(weights)):
+        k = len(weights) - spin
+        for j in range(k):
             row[j] = rows[k, j]
-        for earlier in range(k):
+        for earlier in range(k + 1, len(rows)):
             factors[earlier] = curvatures[earlier] * rows[earlier, k]
-        _add_rows(row, k + 1, factors, rows, int64(0), k)
+        add_rows(row, k, factors, rows, k + 1, len(rows))
         size = 0.0
-        for j in range(k + 1, len(rows)):
+        for j in range(k):
             rows[k, j] = row[j]
             size += row[j] * row[j]
-        sizes[k] = size / weights[k] ** 2
-        tangents[k] = stretches[k] * math.sqrt(sizes[k] + _SOFTENING)
-        curvatures[k] = math.tanh(tangents[k]) / tangents[k] / weights[k]
+        sizes[spin] = size / weights[spin] ** 2
+        tangents[spin] = stretches[spin] * math.sqrt(sizes[spin] + _SOFTENING)
+        curvatures[k] = math.tanh(tangents[spin]) / tangents[spin] / weights[spin]
 
 
 @kernel
@@ -95,16 +85,18 @@ def _regress(
 ) -> None:
     """Differentiate from the last spin back. `squares` receives each mean of (x/λ)² under the moments."""
     row = np.empty(len(rows))
-    for k in range(len(weights) - 1, -1, -1):
-        for j in range(len(rows)):
+    for k in range(1, len(rows)):
+        spin = len(weights) - k
+        weight, tangent = weights[spin], tangents[spin]
+        for j in range(k):
             row[j] = 0.0
-        _add_rows(row, k + 1, rows[k], moments, k + 1, len(rows))
+        add_rows(row, k, rows[k], moments, int64(0), k)  # a plain 0 would compile it a second time
         square = 0.0
-        for j in range(k + 1, len(rows)):
+        for j in range(k):
             square += rows[k, j] * row[j]
-        squares[k] = square / weights[k] ** 2
-        slopes[k] = stiffnesses[k] * (1 - squares[k] / tangents[k] ** 2) / 2
-        curvature = math.tanh(tangents[k]) / tangents[k] / weights[k]
-        drift = slopes[k] / (sizes[k] + _SOFTENING) / weights[k] ** 2
-        for j in range(k + 1, len(rows)):
+        squares[spin] = square / (weight * weight)
+        slopes[spin] = stiffnesses[spin] * (1 - squares[spin] / (tangent * tangent)) / 2
+        curvature = math.tanh(tangent) / tangent / weight
+        drift = slopes[spin] / (sizes[spin] + _SOFTENING) / (weight * weight)
+        for j in range(k):
             moments[k, j] = moments[j, k] = curvature * row[j] + drift * rows[k, j]
