@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import time
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -62,6 +62,19 @@ def test_a_lost_false_or_late_part_is_reported_and_left_out(answer, reason, capl
     certificate = ci.certify(WIDE, seconds=0.3, executor=Faulty(answer))
     assert "Part 4 of 4 is left out" in caplog.text and reason in caplog.text
     assert certificate.check().log_z.width.is_finite()
+
+
+def test_a_pool_that_is_already_broken_loses_only_its_parts(caplog):
+    with ThreadPoolExecutor(2, initializer=lambda: 1 / 0) as pool:
+        pool.submit(int).exception()
+        certificate = ci.certify(WIDE, seconds=0.2, executor=pool)
+    assert "Part 2 of 2 is left out" in caplog.text and certificate.bounds.log_z.width.is_finite()
+
+
+def test_a_parts_interval_is_never_shown_as_log_z(caplog):
+    with caplog.at_level("INFO", "convexising"), ThreadPoolExecutor(2) as pool:
+        assert all(dispatch(NARROW, pool, 0.0).collect().parts)
+    assert "log Z in" not in caplog.text
 
 
 def test_a_dask_cluster_survives_the_death_of_a_worker():

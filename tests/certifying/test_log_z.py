@@ -4,7 +4,10 @@ import logging
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,8 +16,7 @@ from hypothesis import given
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexising as ci
-from convexising.certifying.log_z import arms
-from convexising.certifying.log_z.blas import blas_threads
+from convexising.certifying.log_z import arms, blas
 from convexising.certifying.log_z.clock import Clock
 from convexising.core.progress import time_limit
 from convexising.generators import normal, uniform
@@ -49,6 +51,23 @@ def test_a_narrow_model_ends_early_and_exact_with_its_marginals(model):
 def test_the_other_provers_hold_the_truth(without_exact, scale, degree):
     model = random_model(degree, 15, scale, 0.8, degree)
     truth, bounds = brute_force(model), ci.certify(model, seconds=0.5, marginals=[3]).bounds
+    assert holds(bounds.log_z, truth.log_z) and holds(bounds.marginals[3], (1 + truth.means[3]) / 2)
+
+
+def test_a_narrow_model_starts_no_other_prover(monkeypatch, caplog):
+    monkeypatch.setattr("convexising.certifying.log_z.request.cores", lambda: 4)
+    for name in "MeanFieldProver", "PrunedProver":
+        monkeypatch.setattr(getattr(arms, name), "improve", lambda self, seconds: 1 / 0)
+    assert ci.certify(random_model(0, 8), seconds=3600).bounds.lower_method == "exact elimination"
+    assert "failed" not in caplog.text
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_coefficients_at_the_limit(without_exact, is_shared):
+    model = ci.generators.complete(12, uniform(-1e100, 1e100), 1e100)
+    with ThreadPoolExecutor(2) as pool:
+        certificate = ci.certify(model, seconds=0.4, marginals=[3], executor=pool if is_shared else None)
+    truth, bounds = brute_force(model), certificate.check()
     assert holds(bounds.log_z, truth.log_z) and holds(bounds.marginals[3], (1 + truth.means[3]) / 2)
 
 
@@ -126,6 +145,7 @@ def test_a_prover_that_fails_is_reported_and_loses_nothing(without_exact, monkey
 
 
 def test_the_clock_stands_still_for_the_compiler(monkeypatch):
+    from numba.core import event
     from numba.core.compiler_lock import global_compiler_lock
 
     now = [0.0]
@@ -137,21 +157,43 @@ def test_the_clock_stands_still_for_the_compiler(monkeypatch):
         now[0] += 60
     now[0] += 1
     assert clock.left == pytest.approx(9.0)
+    # Ctrl-C during the wait for the lock leaves a start that has no end.
+    event.start_event("numba:compiler_lock")
+    clock = Clock(10.0)
+    now[0] += 1
+    assert clock.left == pytest.approx(9.0)
 
 
 def test_overlapping_searches_leave_blas_as_it_was():
     def counts():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
-    first, second = blas_threads(1), blas_threads(1)
+    first, second = blas.searching(), blas.searching()
     with threadpool_limits(2, "blas"):
         before = counts()
         first.__enter__()
         second.__enter__()
+        blas.hold_to(1)
         first.__exit__(None, None, None)
         assert counts() <= {1}
         second.__exit__(None, None, None)
+        blas.hold_to(1)
         assert counts() == before
+
+
+def test_blas_is_held_where_its_limit_is_for_one_thread(monkeypatch):
+    class Library(threading.local):
+        num_threads = 64
+
+        def set_num_threads(self, count):
+            self.num_threads = count
+
+    library, seen = Library(), []
+    monkeypatch.setattr(blas.ThreadpoolController, "select", lambda *_, **__: Mock(lib_controllers=[library]))
+    monkeypatch.setattr("convexising.certifying.log_z.request.cores", lambda: 1)
+    monkeypatch.setattr(arms.ExactProver, "improve", lambda *_: seen.append(library.num_threads))
+    ci.certify(random_model(0, 8), width=1e-3)
+    assert set(seen) == {1} and library.num_threads == 64
 
 
 INTERRUPTED = """

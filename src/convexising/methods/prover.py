@@ -3,8 +3,17 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+import numpy as np
+
 from convexising.core.model import IsingModel
+from convexising.core.validation import LARGEST_COEFFICIENT
 from convexising.proofs.claim import Claim
+
+
+def can_clamp(model: IsingModel) -> bool:
+    """Whether the coefficients stay within a model's limit when spins are clamped or summed out."""
+    size = abs(model.constant) + sum(np.abs(block.coefficients).sum() for block in model.blocks)
+    return bool(size < LARGEST_COEFFICIENT / 1e6)
 
 
 class Prover(ABC):

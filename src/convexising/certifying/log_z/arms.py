@@ -27,12 +27,15 @@ class Arm:
     Attributes:
         offered: Its longest slice so far, used or not.
         longest: No slice may exceed this. It is 0 once the prover is of no more use.
+        had_last_offer: Whether it has been offered all the time that was left.
+        history: The length of each slice that counted, and the best interval up to then.
     """
 
     def __init__(self, goal: Goal, build: Callable[[], Prover]) -> None:
         self.goal, self._build = goal, build
         self.prover = build()
         self.offered, self.longest = 0.0, math.inf
+        self.had_last_offer = False
         self._misses = 0
         self.history: list[tuple[float, Interval]] = []
 
@@ -41,7 +44,8 @@ class Arm:
         return isinstance(self.prover, ExactProver)
 
     def restart(self) -> None:
-        self.prover, self.offered, self.history = self._build(), self.offered / GROWTH, []
+        """Forget what the prover has learnt, as its last slice did not show its true speed."""
+        self.prover, self.history, self.had_last_offer = self._build(), [], False
 
     def record(self, seconds: float, log_z: Interval) -> None:
         """Note what a slice proved, which is the whole line if it found nothing new."""

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import Counter
 from typing import Any
 
 from numba.core import event
@@ -15,21 +16,26 @@ class _CompilerTime(event.Listener):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users, self._since, self._total = 0, 0.0, 0.0
+        self._depths: Counter[int] = Counter()  # by thread
+        self._since, self._total = 0.0, 0.0
 
     def on_start(self, _: Any) -> None:
-        with self._lock:
-            self._since = self._since if self._users else time.monotonic()
-            self._users += 1
+        self._step(1)
 
     def on_end(self, _: Any) -> None:
-        with self._lock:
-            self._total += time.monotonic() - self._since if self._users == 1 else 0.0
-            self._users = max(self._users - 1, 0)
+        self._step(-1)
 
     def __call__(self) -> float:
+        # A thread that asks is not compiling. It may seem to be, as numba ends no wait that Ctrl-C cut short.
+        return self._step(-self._depths[threading.get_ident()])
+
+    def _step(self, change: int) -> float:
         with self._lock:
-            return self._total + (time.monotonic() - self._since if self._users else 0.0)
+            now = time.monotonic()
+            self._total += now - self._since if self._depths else 0.0
+            self._since = now
+            self._depths += Counter({threading.get_ident(): change})  # keeps only positive counts
+            return self._total
 
 
 compiler_seconds = _CompilerTime()

@@ -2,12 +2,13 @@
 
 import math
 import time
-from concurrent.futures import Future, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from typing import Any
 
 import numpy as np
 
 from convexising.certifying.log_z.clock import Clock
+from convexising.certifying.log_z.portfolio import is_quiet
 from convexising.certifying.log_z.search import Search
 from convexising.core.arrays import Ints, sum_by
 from convexising.core.model import IsingModel
@@ -43,7 +44,7 @@ class Dispatch:
             _CHECK_SHARE * clock.left * min(cores() / len(self._parts), 1),
         )
         self._futures: list[Future] = [
-            pool.submit(bound_part, part, *limits, self.memory, width / 2, seed) for part in self._parts
+            _submit(pool, part, *limits, self.memory, width / 2, seed) for part in self._parts
         ]
 
     def collect(self) -> Split:
@@ -74,15 +75,29 @@ class Dispatch:
             future.cancel()
 
 
+def _submit(pool: Executor, *arguments: Any) -> Future:
+    """A pool that has lost a worker may refuse all further work. Such a part is lost like any other."""
+    try:
+        return pool.submit(bound_part, *arguments)
+    except BrokenExecutor as error:
+        lost: Future = Future()
+        lost.set_exception(error)
+        return lost
+
+
 def bound_part(
     part: IsingModel, seconds: float, due: float, longest_check: float, memory: float, width: float, seed: int
 ) -> list[Claim]:
     """What a worker runs. One that starts late, or again after a failure, still ends by the time `due`."""
     # The floor keeps a worker useful if its clock is wrong.
     seconds = min(seconds, max(due - time.time(), seconds / 20))
-    with time_limit(seconds * _LEEWAY + 1e-9):
-        clock, search = Clock(seconds), Search(part)
-        search.run(clock, min(memory, default_memory()), width, 1, seed, longest_check)
+    token = is_quiet.set(True)
+    try:
+        with time_limit(seconds * _LEEWAY + 1e-9):
+            clock, search = Clock(seconds), Search(part)
+            search.run(clock, min(memory, default_memory()), width, 1, seed, longest_check)
+    finally:
+        is_quiet.reset(token)
     return search.claims
 
 

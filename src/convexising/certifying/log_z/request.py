@@ -12,6 +12,7 @@ from convexising.certifying.log_z.search import Search
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger
 from convexising.core.resources import cores
+from convexising.methods.prover import can_clamp
 from convexising.proofs.certificate import Certificate
 from convexising.proofs.checking import check_claims
 from convexising.proofs.claim import Claim
@@ -40,7 +41,7 @@ class Request:
         clock.seconds = max(clock.seconds - _JOINING_TIME * clock.elapsed, 0.0)
         splits: list[Claim] = []
         try:
-            if executor is None or search.is_done(self.width):
+            if executor is None or search.is_done(self.width) or not can_clamp(free):
                 search.run(clock, self.memory, self.width, cores(), self.seed)
             else:
                 self._share_out(free, search, executor, clock, splits)

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from convexising.certifying.log_z.arms import GROWTH, Arm
+from convexising.certifying.log_z.clock import Clock
 
 _SHORTEST = 0.03
 _TRIAL_SHARE = 0.012  # of the whole time: a slice this short is given whatever the forecast
@@ -16,6 +17,9 @@ _DOUBT = 0.5  # of the best gain: the most that is forecast for a prover with un
 _LEAST_STEP = 1.5  # a slice is worth giving only if it is this much longer than the last
 _FIRST_EXACT = 0.5  # seconds: most narrow models need no other prover
 _NEAR = 1.3  # a prover is not far behind if it might reach an interval this many times as wide
+_RESERVE = 0.02  # of the whole time: never handed out
+_LEAST_LEFT = 0.04  # of the whole time: less is not worth one more slice
+_FIRST_HORIZON, _LAST_HORIZON = 3.0, 1e7  # the seconds planned for when there is no limit
 
 
 class Offer(NamedTuple):
@@ -32,11 +36,51 @@ class Budget(NamedTuple):
     stops_early: bool  # at a target width, so that a long exact elimination may not be needed
 
 
+class Schedule:
+    """Hands out the time on a clock to some arms, of which `lanes` may be busy at once."""
+
+    def __init__(self, arms: list[Arm], clock: Clock, lanes: int, stops_early: bool) -> None:
+        self._arms, self.clock, self._lanes, self._stops_early = arms, clock, lanes, stops_early
+        self._horizon = _FIRST_HORIZON
+
+    def choose(self, busy: list[Arm]) -> Offer | None:
+        """The slice to start beside these, if a lane is free and any slice is worth giving."""
+        if len(busy) >= self._lanes:
+            return None
+        self._arms = [arm for arm in self._arms if arm.longest and not arm.goal.is_exact]
+        idle = [arm for arm in self._arms if arm not in busy]
+        return (self._within_limit if self.clock.is_limited else self._without_limit)(idle, busy)
+
+    def _within_limit(self, idle: list[Arm], busy: list[Arm]) -> Offer | None:
+        whole = self.clock.seconds
+        budget = Budget(whole, self.clock.left - _RESERVE * whole, self._lanes, self._stops_early)
+        if budget.left <= 0:
+            return None
+        offer = next_offer(idle, busy, budget)
+        if offer is None and not busy and budget.left > _LEAST_LEFT * whole:
+            offer = _last_offer([arm for arm in idle if not arm.had_last_offer], budget)
+            if offer:
+                offer.arm.had_last_offer = True
+        return offer
+
+    def _without_limit(self, idle: list[Arm], busy: list[Arm]) -> Offer | None:
+        """Plan for a few times as long as has passed, and for longer if no prover has a use for that."""
+        self._horizon = max(self._horizon, 3 * self.clock.elapsed)
+        while True:
+            offer = next_offer(idle, busy, Budget(self._horizon, self._horizon, self._lanes, True))
+            if offer or busy or self._horizon > _LAST_HORIZON:
+                return offer
+            self._horizon *= 2
+
+
 def next_offer(idle: list[Arm], busy: list[Arm], budget: Budget) -> Offer | None:
     """The slice to start now, if any is worth giving."""
     per_goal = min(budget.lanes / max(len({arm.goal for arm in idle + busy}), 1), 1)
     fair = budget.left * per_goal
-    exact, others = [arm for arm in idle if arm.is_exact], [arm for arm in idle if not arm.is_exact]
+    # Exact elimination has its first turn alone, so a narrow model never loads the other provers' kernels.
+    waiting = {arm.goal for arm in busy if arm.is_exact and not arm.offered}
+    exact = [arm for arm in idle if arm.is_exact]
+    others = [arm for arm in idle if not arm.is_exact and arm.goal not in waiting]
     if first := _worthwhile([Offer(arm, min(_FIRST_EXACT, budget.left)) for arm in exact if not arm.offered]):
         return first
     short = max(_SHORTEST, _TRIAL_SHARE * budget.whole * per_goal)
@@ -50,7 +94,7 @@ def next_offer(idle: list[Arm], busy: list[Arm], budget: Budget) -> Offer | None
     return _worthwhile([Offer(arm, exact_seconds) for arm in exact]) or offer
 
 
-def last_offer(idle: list[Arm], budget: Budget) -> Offer | None:
+def _last_offer(idle: list[Arm], budget: Budget) -> Offer | None:
     """All the time that is left, for the most promising of these provers that is not far behind."""
     gains = {arm: arm.gain(GROWTH * max(arm.offered, budget.left), _NEAR) for arm in idle}
     hopeful = [arm for arm in idle if gains[arm] or not arm.history]

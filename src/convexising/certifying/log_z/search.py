@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from convexising.certifying.log_z.arms import arms_for
-from convexising.certifying.log_z.blas import blas_threads
 from convexising.certifying.log_z.clock import Clock
 from convexising.certifying.log_z.goal import Goal
 from convexising.certifying.log_z.portfolio import Portfolio
+from convexising.certifying.log_z.schedule import Schedule
 from convexising.core.arrays import Ints
+from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger
 from convexising.graphs.structure import components
@@ -36,10 +37,7 @@ class Search:
         self._model, self._groups = model, _groups(model)
         count = int(self._groups.max(initial=0)) + 1
         self._parts = list(map(Goal, separated(model, self._groups, count) if count > 1 else [model]))
-        self._halves = {}
-        for spin in spins:
-            component, place = own_component(model, spin)
-            self._halves[spin] = [Goal(half) for half, _ in clampings(component, np.array([place]))]
+        self._halves = {spin: _halves(model, spin) for spin in spins}
         self._goals = [*self._parts, *(goal for pair in self._halves.values() for goal in pair)]
 
     @property
@@ -51,7 +49,8 @@ class Search:
     def claims(self) -> list[Claim]:
         parts = tuple(goal.claims for goal in self._parts)
         whole = parts[0] if len(parts) == 1 else [Components(self._groups.astype(np.uint8), parts)]
-        return [*whole, *(Marginal(spin, a.claims, b.claims) for spin, (a, b) in self._halves.items())]
+        sides = {spin: [goal.claims for goal in halves] or [(), ()] for spin, halves in self._halves.items()}
+        return [*whole, *(Marginal(spin, minus, plus) for spin, (minus, plus) in sides.items())]
 
     def is_done(self, width: float) -> bool:
         """Whether log Z and each clamped log Z is exact, or known to this width."""
@@ -80,15 +79,23 @@ class Search:
             # Provers keep some of their memory while they wait; exact elimination keeps none.
             arms = arms_for(goals, memory / (lanes + len(goals)), memory / (lanes + 0.25), seed)
             share = Clock(clock.left * len(goals) / (len(self._goals) - first))
-            with blas_threads(cores // lanes):
-                portfolio = Portfolio(arms, lanes, longest_check)
-                portfolio.run(share, partial(self._report, goals, width), width > 0)
+            schedule = Schedule(arms, share, lanes, stops_early=width > 0)
+            Portfolio(schedule, cores // lanes, longest_check).run(partial(self._report, goals, width))
 
     def _report(self, goals: list[Goal], width: float) -> bool:
         bounds = self.bounds
         status = "log Z in %s, width %.3g (lower: %s; upper: %s)"
         logger.info(status, bounds.log_z, bounds.log_z.width, bounds.lower_method, bounds.upper_method)
         return self._is_settled(goals, width)
+
+
+def _halves(model: IsingModel, spin: int) -> list[Goal]:
+    """The spin's component with it clamped each way, or nothing if a coefficient would then be too large."""
+    component, place = own_component(model, spin)
+    try:
+        return [Goal(half) for half, _ in clampings(component, np.array([place]))]
+    except InputError:
+        return []
 
 
 def _groups(model: IsingModel) -> Ints:

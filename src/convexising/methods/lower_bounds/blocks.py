@@ -14,7 +14,7 @@ from convexising.graphs import orders
 from convexising.methods.lower_bounds.block_ascent import climb
 from convexising.methods.lower_bounds.mean_field import MeanFieldSearch
 from convexising.methods.lower_bounds.partition import CORE, HOT, Effort, Plan, make_plan
-from convexising.methods.prover import Prover
+from convexising.methods.prover import Prover, can_clamp
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.split import Split
 from convexising.proofs.submodels import clampings
@@ -83,7 +83,12 @@ class BlocksProver(Prover):
     def improve(self, seconds: float) -> Claim | None:
         room = self.memory - _BYTES_PER_LINK * self._links
         least = _SECONDS_PER_LINK * self._links
-        if self.model.degree < 2 or seconds < least or room < 1000 * self.model.n:
+        if (
+            self.model.degree < 2
+            or seconds < least
+            or room < 1000 * self.model.n
+            or not can_clamp(self.model)
+        ):
             return None
         with time_limit(seconds):
             if not self._styles:

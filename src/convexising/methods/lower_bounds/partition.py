@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numba import int64, uint64
 
 from convexising.core.arrays import Flags, Floats, Ints, sum_by
 from convexising.core.compiled import kernel
@@ -159,14 +160,13 @@ def _anneal(
     for heat in heats:
         for spin in range(len(blocks)):
             # A linear congruential generator: numba's own takes longer to compile and to run.
-            seed = seed * 6364136223846793005 + 1442695040888963407
+            # Its arithmetic is unsigned, because numba lets the compiler assume that no signed sum overflows.
+            seed = int64(uint64(seed) * uint64(6364136223846793005) + uint64(1442695040888963407))
             degree = starts[spin + 1] - starts[spin]
             if degree == 0:
                 continue
-            old, new = (
-                blocks[spin],
-                blocks[neighbours[starts[spin] + ((seed >> 44 & 0xFFFFF) * degree >> 20)]],
-            )
+            neighbour = neighbours[starts[spin] + ((seed >> 44 & 0xFFFFF) * degree >> 20)]
+            old, new = blocks[spin], blocks[neighbour]
             if old == new:
                 continue
             gain = crowding * (max(sizes[old] - capacity, 0.0) - max(sizes[new] + 1 - capacity, 0.0))
