@@ -42,7 +42,7 @@ def tangent_lines(tangents: Floats) -> Floats:
     return np.nextafter(lines, np.inf)
 
 
-@kernel
+@kernel(inline="always")
 def _clamp(matrix: Floats, signs: Ints, order: Ints, part: Floats) -> float:
     """Fill the lower triangle of `part` with the model on `order`, and return its constant."""
     constant = 0.0
@@ -69,8 +69,8 @@ def _eliminate(
     kept = tails.shape[1] - 1
     for leaf in range(len(signs)):
         free = 0
-        for sign in signs[leaf]:
-            free += sign == 0
+        for spin in range(signs.shape[1]):
+            free += signs[leaf, spin] == 0
         value, mass = _clamp(matrix, signs[leaf], orders[leaf, :free], part), 0.0
         for k in range(free, kept, -1):
             offset, slope = lines[choices[leaf, k - 1], 0], lines[choices[leaf, k - 1], 1]

@@ -17,7 +17,7 @@ from convexising.proofs.bounds import Bounds, Interval
 from convexising.proofs.claim import Claim, Cost, entries_of
 from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination.enclosure import Schedule
-from convexising.proofs.moments import term_means, term_means_cost
+from convexising.proofs.elimination.moments import term_means, term_means_cost
 from convexising.proofs.witness import floats, integers, permutation
 
 

@@ -14,7 +14,15 @@ from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
 from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination import tables
-from convexising.proofs.elimination.tables import SOFTPLUS_ERROR, mask_of, spread
+from convexising.proofs.elimination.tables import (
+    ADD,
+    COPY,
+    SOFTPLUS_ERROR,
+    count_bits,
+    helper,
+    mask_of,
+    spread,
+)
 
 WORK_TABLES, COUNTS = 6, 3
 # Rows of `State.work`. LOW ≤ field ≤ HIGH on the scope. GROUP is a sum of terms or of pieces on its way into
@@ -24,8 +32,7 @@ _LOW, _HIGH, _GROUP, _SPARE, _LEAST, _MOST = range(WORK_TABLES)
 _STORE_USED, PRUNINGS, _FIELDS_USED = range(COUNTS)
 _LARGEST_FIELD = 1e290
 _BLOCK = 512
-# Numba compiles a kernel again for each plain constant that it is given, and at each level of calls.
-_COPY, _ADD, _NO_BITS = np.array([0, 1, 0])
+# Each level of calls would compile the levels below it again.
 _part = kernel(inline="always")
 
 
@@ -63,47 +70,44 @@ class State(NamedTuple):
 
 @kernel
 def eliminate(terms: Polynomial, state: State, first: int, end: int, upper: int) -> None:
-    """Run these steps, towards an upper bound if `upper` is 1 and a lower if it is 0."""
+    """Run these steps, towards an upper bound if `upper` is 1 and a lower if it is 0.
+
+    Each sums out one spin, replacing its field by the worst that the spins outside its scope allow.
+    """
     for step in range(first, end):
-        _eliminate_one(terms, state, step, upper)
-
-
-@_part
-def _eliminate_one(terms: Polynomial, state: State, step: int, upper: int) -> None:
-    """Sum out one spin, replacing its field by the worst that the spins outside its scope allow."""
-    scope = state.scopes[state.starts[step] : state.starts[step + 1]]
-    low, high = state.work[_LOW], state.work[_HIGH]
-    size = _add_terms(terms, state, step, scope)
-    count = terms.starts[step + 1] - terms.starts[step]
-    _add_pieces(state, step, scope)
-    piece = state.first[step]
-    while piece >= 0:
-        size, count = size + state.sizes[piece], count + 1
-        bits = state.ends[piece] - piece - 1
-        state.next_free[piece], state.free[bits] = state.free[bits], piece
-        piece = state.next_waiting[piece]
-    if len(state.fields):
-        spread(state.fields[state.counts[_FIELDS_USED] :], len(scope), high, (1 << len(scope)) - 1, _COPY)
-        state.counts[_FIELDS_USED] += 1 << len(scope)
-    # The worst |field| overwrites one envelope, which frees the other.
-    table, scratch = low, high
-    for i in range(1 << len(scope)):
-        table[i] = max(high[i], -low[i]) if upper else max(max(low[i], -high[i]), 0.0)
-    _log_2cosh(table[: 1 << len(scope)], state.weights[step], scratch)
-    _split(state, step, table, scratch)
-    error = 2 * UNIT * (size + 1) * (count + 2 * len(scope) + 4) + SOFTPLUS_ERROR
-    # A NaN that `min` or `max` dropped is still in `size`, and fails this test.
-    state.errors[step] += error if size < _LARGEST_FIELD else np.inf
+        scope = state.scopes[state.starts[step] : state.starts[step + 1]]
+        low, high, entries = state.work[_LOW], state.work[_HIGH], 1 << len(scope)
+        size = _add_terms(terms, state, step, scope)
+        count = terms.starts[step + 1] - terms.starts[step]
+        _add_pieces(state, step, scope)
+        piece = state.first[step]
+        while piece >= 0:
+            size, count = size + state.sizes[piece], count + 1
+            bits = state.ends[piece] - piece - 1
+            state.next_free[piece], state.free[bits] = state.free[bits], piece
+            piece = state.next_waiting[piece]
+        if len(state.fields):
+            spread(state.fields[state.counts[_FIELDS_USED] :], len(scope), high, entries - 1, COPY)
+            state.counts[_FIELDS_USED] += entries
+        # The worst |field| overwrites one envelope, which frees the other.
+        table, scratch = low, high
+        for i in range(entries):
+            table[i] = max(high[i], -low[i]) if upper else max(max(low[i], -high[i]), 0.0)
+        _log_2cosh(table[:entries], state.weights[step], scratch)
+        _split(state, step, table, scratch)
+        error = 2 * UNIT * (size + 1) * (count + 2 * len(scope) + 4) + SOFTPLUS_ERROR
+        # A NaN that `min` or `max` dropped is still in `size`, and fails this test.
+        state.errors[step] += error if size < _LARGEST_FIELD else np.inf
 
 
 @_part
 def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float:
     """Start the field's two envelopes with the spin's own terms. Returns the sum of their sizes."""
     first, end = terms.starts[step], terms.starts[step + 1]
-    used = _NO_BITS
+    used = tables.NO_BITS
     for term in range(first, end):
         used |= mask_of(terms.members[terms.bounds[term] : terms.bounds[term + 1]], scope)
-    spins = _selected(scope, used)
+    spins = tables.selected(scope, used)
     table, envelope = state.work[_GROUP], state.work[_SPARE]
     for i in range(1 << len(spins)):
         table[i] = 0.0
@@ -112,7 +116,7 @@ def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float
         members = terms.members[terms.bounds[term] : terms.bounds[term + 1]]
         mask = mask_of(members, spins)
         size += abs(terms.coefficients[term])
-        if _count(mask) == len(members) - 1:
+        if count_bits(mask) == len(members) - 1:
             table[mask] += terms.coefficients[term]
         else:
             slack += abs(terms.coefficients[term])
@@ -121,41 +125,39 @@ def _add_terms(terms: Polynomial, state: State, step: int, scope: Ints) -> float
     for side, shift in ((_LOW, -slack), (_HIGH, slack)):
         for i in range(1 << len(spins)):
             envelope[i] = table[i] + shift
-        spread(state.work[side], len(scope), envelope, used, _COPY)
+        spread(state.work[side], len(scope), envelope, used, COPY)
     return size
 
 
 @_part
 def _add_pieces(state: State, step: int, scope: Ints) -> None:
     """Add pieces to each other while their spins fit one table: it is quicker, and they may cancel."""
-    group, spare, spins = state.work[_GROUP], state.work[_SPARE], scope[:0]
-    group[0] = 0.0
     piece = state.first[step]
     while piece >= 0:
-        own = state.scopes[piece + 1 : state.ends[piece]]
-        joined = _union(spins, own)
-        if len(joined) > max(len(scope), len(spins), len(own)):
-            _add_envelopes(state, scope, group, spins)
-            group[0], spins, joined = 0.0, scope[:0], own
-        if len(joined) > len(spins):
-            spread(spare, len(joined), group, mask_of(spins, joined), _COPY)
-            group, spare, spins = spare, group, joined
-        spread(group, len(spins), state.store[state.offsets[piece] :], mask_of(own, spins), _ADD)
-        piece = state.next_waiting[piece]
-    _add_envelopes(state, scope, group, spins)
+        group, spare, spins = state.work[_GROUP], state.work[_SPARE], scope[:0]
+        group[0] = 0.0
+        while piece >= 0:
+            own = state.scopes[piece + 1 : state.ends[piece]]
+            joined = _union(spins, own)
+            if len(joined) > max(len(scope), len(spins), len(own)):
+                break
+            if len(joined) > len(spins):
+                spread(spare, len(joined), group, mask_of(spins, joined), COPY)
+                group, spare, spins = spare, group, joined
+            spread(group, len(spins), state.store[state.offsets[piece] :], mask_of(own, spins), ADD)
+            piece = state.next_waiting[piece]
+        _add_envelopes(state, scope, group, spins)
 
 
-@kernel
+@_part
 def _add_envelopes(state: State, scope: Ints, table: Floats, spins: Ints) -> None:
     """Add a table over `spins` to the field, at its least and its most over those outside the scope."""
     inside = mask_of(scope, spins)
-    least = most = table
-    if _count(inside) < len(spins):
-        state.counts[PRUNINGS] += 1
-        least, most = state.work[_LEAST], state.work[_MOST]
-        tables.envelopes(table, len(spins), inside, least, most)
-    spread(state.work[_LOW], len(scope), least, mask_of(spins, scope), _ADD)
-    spread(state.work[_HIGH], len(scope), most, mask_of(spins, scope), _ADD)
+    state.counts[PRUNINGS] += count_bits(inside) < len(spins)
+    least = tables.fold(table, len(spins), inside, tables.LEAST, state.work[_LEAST])
+    most = tables.fold(table, len(spins), inside, tables.MOST, state.work[_MOST])
+    spread(state.work[_LOW], len(scope), least, mask_of(spins, scope), ADD)
+    spread(state.work[_HIGH], len(scope), most, mask_of(spins, scope), ADD)
 
 
 @_part
@@ -198,24 +200,7 @@ def _split(state: State, step: int, whole: Floats, scratch: Floats) -> None:
     state.constants[step] = table[0]
 
 
-@kernel
-def _count(mask: int) -> int:
-    count = 0
-    while mask:
-        mask, count = mask & mask - 1, count + 1
-    return count
-
-
-@kernel
-def _selected(spins: Ints, mask: int) -> Ints:
-    chosen = np.empty(_count(mask), np.int64)
-    for bit in range(len(spins)):
-        if mask >> bit & 1:
-            chosen[_count(mask & (1 << bit) - 1)] = spins[bit]
-    return chosen
-
-
-@kernel
+@helper
 def _union(left: Ints, right: Ints) -> Ints:
     joined = np.empty(len(left) + len(right), np.int64)
     i = j = count = 0

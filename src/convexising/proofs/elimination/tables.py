@@ -17,12 +17,18 @@ from convexising.core.compiled import kernel
 from convexising.proofs.doubles import UNIT
 
 SOFTPLUS_ERROR = 256 * UNIT
+# Numpy's integers, because numba would compile a kernel again for each plain constant that it is given.
+COPY, ADD, LEAST, MOST = np.arange(4)
+NO_BITS = np.int64(0)
 
 _EXP = tuple(1 / math.factorial(k) for k in range(9, -1, -1))
 _ATANH = tuple(2 / k for k in range(19, 0, -2))
 _LOG_3_HALVES = 0.4054651081081644
 _RUN_BITS = 8
 _ALL_BUT_SIGN = 2**63 - 1
+
+# A kernel that only other kernels call, which compiles sooner. Python must never call one.
+helper = kernel(no_cpython_wrapper=True)
 
 
 @kernel
@@ -45,39 +51,46 @@ def log1p(x: float) -> float:
     return _LOG_3_HALVES + z * series
 
 
-@kernel
+@helper
 def mask_of(part: Ints, whole: Ints) -> int:
     """The bits of `whole` whose spins are also in `part`."""
     mask = 0
-    for bit in range(len(whole)):
-        for spin in part:
-            if spin == whole[bit]:
+    for place in range(len(part)):
+        for bit in range(len(whole)):
+            if whole[bit] == part[place]:
                 mask |= 1 << bit
+                break
     return mask
 
 
-@kernel
-def _next_subset(subset: int, mask: int) -> int:
-    """The subsets of a mask in rising order, with 0 after the last."""
-    return (subset - mask) & mask
+@helper
+def count_bits(mask: int) -> int:
+    count = 0
+    while mask:
+        mask, count = mask & mask - 1, count + 1
+    return count
 
 
-@kernel
-def _run_indices(bits: int, mask: int) -> Ints:
-    """For a run of adjacent entries of the larger table, the matching entries of the smaller."""
-    indices = np.zeros(1 << min(bits, _RUN_BITS), np.uint8)
+@helper
+def selected(spins: Ints, mask: int) -> Ints:
+    chosen = np.empty(count_bits(mask), np.int64)
+    for bit in range(len(spins)):
+        if mask >> bit & 1:
+            chosen[count_bits(mask & (1 << bit) - 1)] = spins[bit]
+    return chosen
+
+
+@helper
+def spread(large: Floats, bits: int, small: Floats, mask: int, how: int) -> None:
+    """ADD or COPY a table to one over `bits` spins, in runs of adjacent entries."""
+    run = 1 << min(bits, _RUN_BITS)
+    # For each entry of a run, the matching entry of the smaller table, and its value.
+    indices, values = np.empty(run, np.uint8), np.empty(run, np.float64)
+    indices[0] = 0
     for bit in range(min(bits, _RUN_BITS)):
         jump = indices[(1 << bit) - 1] + 1 if mask >> bit & 1 else 0
         for i in range(uint64(1 << bit)):
             indices[uint64(1 << bit) + i] = indices[i] + jump
-    return indices
-
-
-@kernel
-def spread(large: Floats, bits: int, small: Floats, mask: int, add: int) -> None:
-    """Add or copy a table to one over `bits` spins."""
-    indices = _run_indices(bits, mask)
-    run, values = len(indices), np.empty(len(indices))
     own, others = mask & -run, (1 << bits) - run & ~mask
     source, place, copy = uint64(0), 0, 0
     while True:
@@ -88,48 +101,37 @@ def spread(large: Floats, bits: int, small: Floats, mask: int, add: int) -> None
         elif copy == 0:
             for i in range(uint64(run)):
                 values[i] = small[source + indices[i]]
-        if add:
+        if how == ADD:
             for i in range(uint64(run)):
                 large[target + i] += values[i]
         else:
             for i in range(uint64(run)):
                 large[target + i] = values[i]
-        copy = _next_subset(copy, others)
+        # (subset − mask) & mask walks the subsets of a mask in rising order, with 0 after the last.
+        copy = (copy - others) & others
         if copy == 0:
-            source, place = source + indices[-1] + uint64(1), _next_subset(place, own)
+            source, place = source + indices[-1] + uint64(1), (place - own) & own
             if place == 0:
                 return
 
 
-@kernel
-def envelopes(large: Floats, bits: int, mask: int, least: Floats, most: Floats) -> None:
-    """The least and the greatest entries of a table over the spins outside the mask."""
-    indices = _run_indices(bits, mask)
-    run = len(indices)
-    own, others = mask & -run, (1 << bits) - run & ~mask
-    target, place, copy = uint64(0), 0, 0
-    while True:
-        source = uint64(place | copy)
-        if copy == 0:
-            for i in range(indices[-1] + uint64(1)):
-                least[target + i], most[target + i] = np.inf, -np.inf
-        if mask & run - 1 == run - 1:
-            for i in range(uint64(run)):
-                least[target + i] = min(least[target + i], large[source + i])
-                most[target + i] = max(most[target + i], large[source + i])
-        else:
-            for i in range(uint64(run)):
-                entry = target + indices[i]
-                least[entry] = min(least[entry], large[source + i])
-                most[entry] = max(most[entry], large[source + i])
-        copy = _next_subset(copy, others)
-        if copy == 0:
-            target, place = target + indices[-1] + uint64(1), _next_subset(place, own)
-            if place == 0:
-                return
+@helper
+def fold(table: Floats, bits: int, mask: int, how: int, room: Floats) -> Floats:
+    """ADD, or take the LEAST or MOST, over the spins outside the mask, in `room` if there are any."""
+    size = 1 << bits
+    for bit in range(bits - 1, -1, -1):
+        if not mask >> bit & 1:
+            size >>= 1
+            for i in range(uint64(size)):
+                # Entry i, with a clear bit put in at this place.
+                plus = i + (i >> uint64(bit) << uint64(bit))
+                a, b = table[plus], table[plus + uint64(1 << bit)]
+                room[i] = a + b if how == ADD else min(a, b) if how == LEAST else max(a, b)
+            table = room
+    return table
 
 
-@kernel
+@helper
 def evaluate(table: Floats, bits: int) -> None:
     """Turn a polynomial's coefficients, indexed by the spins of each term, into its values."""
     for bit in range(bits):
@@ -139,7 +141,7 @@ def evaluate(table: Floats, bits: int) -> None:
                 table[i], table[i + half] = table[i] + table[i + half], table[i] - table[i + half]
 
 
-@kernel
+@helper
 def halve(table: Floats, even: Floats, odd: Floats) -> float:
     """Write the table as even + s · odd, for its first spin s. Returns the greatest |odd|, or any NaN."""
     for i in range(len(odd)):

@@ -1,6 +1,6 @@
 """The means of a polynomial's terms, by a backward pass over the checker's elimination.
 
-Tables are laid out as in `elimination.tables`: the first spin is the lowest bit, and a clear bit means +1.
+Tables are laid out as in `tables`: the first spin is the lowest bit, and a clear bit means +1.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from convexising.proofs.claim import Cost
 from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination.enclosure import Schedule, polynomial
 from convexising.proofs.elimination.steps import Polynomial
-from convexising.proofs.elimination.tables import decay, evaluate, mask_of
+from convexising.proofs.elimination.tables import ADD, NO_BITS, decay, evaluate, fold, mask_of, selected
 
 # What one step's conditional probabilities, products and sums can add to the total error of a table.
 _STEP_ERROR = 4096 * UNIT
@@ -66,7 +66,7 @@ def _backward(
     means: Floats,
 ) -> None:
     """Each step extends the distribution of its scope by its spin, and hands marginals to its children."""
-    spins, used_spins = np.empty(64, np.int64), np.empty(64, np.int64)
+    spins = np.empty(64, np.int64)
     for step in range(len(offsets) - 1, -1, -1):
         width = starts[step + 1] - starts[step]
         field, chance = fields[offsets[step] :], chances[offsets[step] :]
@@ -82,34 +82,17 @@ def _backward(
         for bit in range(width):
             spins[bit + 1] = scopes[starts[step] + bit]
         own = spins[: width + 1]
-        for child in children[child_starts[step] : child_starts[step + 1]]:
+        for place in range(child_starts[step], child_starts[step + 1]):
+            child = children[place]
             scope, target = scopes[starts[child] : starts[child + 1]], chances[offsets[child] :]
-            marginal = _marginal(joint, width + 1, mask_of(scope, own), spare)
+            marginal = fold(joint, width + 1, mask_of(scope, own), ADD, spare)
             for i in range(1 << len(scope)):
                 target[i] = marginal[i]
-        used, count = 1, 0
+        used = NO_BITS
         for term in range(terms.starts[step], terms.starts[step + 1]):
             used |= mask_of(terms.members[terms.bounds[term] : terms.bounds[term + 1]], own)
-        for bit in range(width + 1):
-            used_spins[count] = own[bit]
-            count += used >> bit & 1
-        marginal = _marginal(joint, width + 1, used, spare)
-        evaluate(marginal, count)
+        marginal, used_spins = fold(joint, width + 1, used, ADD, spare), selected(own, used)
+        evaluate(marginal, len(used_spins))
         for term in range(terms.starts[step], terms.starts[step + 1]):
             members = terms.members[terms.bounds[term] : terms.bounds[term + 1]]
-            means[term] = marginal[mask_of(members, used_spins[:count])]
-
-
-@kernel
-def _marginal(table: Floats, bits: int, mask: int, spare: Floats) -> Floats:
-    """Sum out the spins outside the mask, one at a time, into `spare`. Returns the array that holds it."""
-    size = 1 << bits
-    for bit in range(bits - 1, -1, -1):
-        if not mask >> bit & 1:
-            size, run = size >> 1, np.uint64(1 << bit)
-            for block in range(0, size, 1 << bit):
-                target, source = np.uint64(block), np.uint64(2 * block)
-                for i in range(run):
-                    spare[target + i] = table[source + i] + table[source + run + i]
-            table = spare
-    return table
+            means[term] = marginal[mask_of(members, used_spins)]
