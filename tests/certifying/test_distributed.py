@@ -14,7 +14,7 @@ from convexising.certifying.log_z.clock import Clock
 from convexising.certifying.log_z.distributed import Dispatch
 from convexising.generators import normal
 from convexising.proofs.checking import check_claim
-from convexising.proofs.claims.exact_elimination import ExactElimination
+from convexising.proofs.claims.elimination import Elimination
 
 NARROW = ci.generators.sherrington_kirkpatrick(16, 1.5, normal(0.2))
 WIDE = ci.generators.sherrington_kirkpatrick(60, 2.0, normal(0.1))
@@ -54,7 +54,7 @@ class Faulty:
     ("answer", "reason"),
     [
         (OSError("the pool broke"), "the pool broke"),
-        ([ExactElimination(np.arange(3))], "claim fails"),
+        ([Elimination(np.arange(3))], "claim fails"),
         (None, "did not come back in time"),
     ],
 )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import convexising as ci
 from convexising.proofs.checking import check_claim
 from convexising.proofs.claims.components import Components
-from convexising.proofs.claims.exact_elimination import ExactElimination
+from convexising.proofs.claims.elimination import Elimination
 from convexising.proofs.claims.marginal import Marginal
 from convexising.proofs.claims.split import Split
 from convexising.proofs.claims.summed_out import SummedOut
@@ -23,7 +23,7 @@ ANY = models(7, degree=4, scales=(0.1, 1.0, 800.0))
 
 
 def exactly(n):
-    return (ExactElimination(np.arange(n)),)
+    return (Elimination(np.arange(n)),)
 
 
 def assert_holds(interval, truth, width=np.inf):

@@ -15,9 +15,8 @@ from convexising.methods.elimination.descent import Descent
 from convexising.methods.elimination.mini_buckets import MiniBucketBound
 from convexising.methods.elimination.scope_search import search_scopes
 from convexising.proofs.checking import check_claim
-from convexising.proofs.claims.exact_elimination import ExactElimination
+from convexising.proofs.claims.elimination import Elimination
 from convexising.proofs.claims.mini_buckets import MiniBuckets
-from convexising.proofs.claims.pruned_elimination import PrunedElimination
 from convexising.proofs.elimination import tables
 from tests.methods.test_exact_elimination import UAI_2014
 from tests.reference import brute_force, models, random_model
@@ -61,7 +60,7 @@ def test_softplus_is_within_its_stated_error():
 @settings(max_examples=100)
 @given(models(max_spins=7, degree=4, scales=SCALES))
 def test_rounding_error_is_enclosed(model):
-    interval = check_claim(ExactElimination(np.arange(model.n)), model).log_z
+    interval = check_claim(Elimination(np.arange(model.n)), model).log_z
     assert precise_log_z(model) in interval
     assert interval.width < Decimal("1e-11") * (1 + abs(interval.upper))
 
@@ -74,7 +73,7 @@ def test_pruning_holds_the_truth_on_many_models():
             claim = search_scopes(model, order, int(rng.integers(0, 5)), 1e6).claim
         else:
             kept = [1 + np.flatnonzero(rng.random(model.n - 1 - step) < 0.6) for step in range(model.n)]
-            claim = PrunedElimination(order, np.array(list(map(len, kept))), np.concatenate(kept))
+            claim = Elimination(order, np.array(list(map(len, kept))), np.concatenate(kept))
         interval = assert_holds(claim, model)
         assert interval.width.is_finite()
         pruned += interval.width > Decimal("1e-6") * abs(interval.upper)
@@ -84,7 +83,7 @@ def test_pruning_holds_the_truth_on_many_models():
 @pytest.mark.parametrize("seed", range(4))
 def test_tables_longer_than_one_run(seed):
     model = random_model(seed, 15, 0.3, 0.5, 3)
-    assert assert_holds(ExactElimination(np.arange(15)), model).width < 1e-10
+    assert assert_holds(Elimination(np.arange(15)), model).width < 1e-10
     widths = [
         assert_holds(search_scopes(model, np.arange(15), w, 1e7).claim, model).width for w in (6, 10, 14)
     ]
@@ -118,7 +117,7 @@ def test_mini_buckets_hold_the_truth_on_a_thousand_models():
 def test_published_models_are_proved_to_a_millionth(data, name):
     path = data / "uai2014" / f"{name}.uai"
     model = ci.read(path)
-    interval = check_claim(ExactElimination(find_order(model).spins), model).log_z
+    interval = check_claim(Elimination(find_order(model).spins), model).log_z
     published = float(path.with_suffix(".uai.PR").read_text().split()[1])
     assert interval.width < 1e-6
     assert float(interval.lower) / np.log(10) == pytest.approx(published, rel=5e-6)
@@ -133,7 +132,7 @@ def test_claims_survive_a_file(tmp_path):
     model, order = draw.lattice((5, 5), uniform(-1, 1), 0.1), np.arange(25)
     descent = Descent(MiniBucketBound(model, order, 3, 25))
     for claim in (
-        ExactElimination(order),
+        Elimination(order),
         search_scopes(model, order, 3, 1e6).claim,
         descent.bound.claim(descent.best()),
     ):
@@ -150,10 +149,12 @@ def mini_buckets(steps, rows, weights=None, tangents=()):
 @pytest.mark.parametrize(
     ("claim", "failure"),
     [
-        (ExactElimination(np.array([0, 1, 1])), "order"),
-        (PrunedElimination(np.arange(3), np.array([2, 0, 0]), np.array([1, 1])), "rising"),
-        (PrunedElimination(np.arange(3), np.array([0, 1, 0]), np.array([2])), "later steps"),
-        (PrunedElimination(np.arange(3), np.array([1, 0, 0]), np.array([0])), "distances"),
+        (Elimination(np.array([0, 1, 1])), "order"),
+        (Elimination(np.arange(3), np.array([2, 0, 0]), np.array([1, 1])), "rising"),
+        (Elimination(np.arange(3), np.array([0, 1, 0]), np.array([2])), "later steps"),
+        (Elimination(np.arange(3), np.array([1, 0, 0]), np.array([0])), "distances"),
+        (Elimination(np.arange(3), np.array([1, 0, 0])), "distances"),
+        (Elimination(np.arange(3), None, np.array([1])), "widths"),
         (mini_buckets([0, 2], [[0, 1]]), "every spin"),
         (mini_buckets([1, 0, 2], [[0, 2]]), "every spin"),
         (mini_buckets([0, 0, 1, 2], [[0, 1]]), "distinct spins"),
@@ -172,7 +173,7 @@ def test_cost_counts_small_pieces_that_are_added_to_a_wide_one():
     def cost(width, leaves=1000):
         widths = np.r_[width, np.ones(leaves, int), np.zeros(width, int)]
         distances = np.r_[leaves + 1 + np.arange(width), leaves - np.arange(leaves)]
-        return PrunedElimination(np.arange(len(widths)), widths, distances).cost(draw.ring(len(widths), 1.0))
+        return Elimination(np.arange(len(widths)), widths, distances).cost(draw.ring(len(widths), 1.0))
 
     assert cost(25).seconds > 1000 * 2**24 * 1e-10
 

@@ -14,12 +14,11 @@ from convexising.core.errors import CertificateError, TooLargeError
 from convexising.graphs.structure import components
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.components import Components
-from convexising.proofs.claims.exact_elimination import ExactElimination
+from convexising.proofs.claims.elimination import Elimination
 from convexising.proofs.claims.independent_blocks import Fragments, IndependentBlocks
 from convexising.proofs.claims.marginal import Marginal, own_component
 from convexising.proofs.claims.mini_buckets import MiniBuckets
 from convexising.proofs.claims.product_mixture import ProductMixture
-from convexising.proofs.claims.pruned_elimination import PrunedElimination
 from convexising.proofs.claims.split import Split
 from convexising.proofs.claims.summed_out import SummedOut, summed_out
 from convexising.proofs.claims.termwise import Termwise
@@ -71,14 +70,14 @@ def extreme_model(rng, n):
 
 
 def exact(rng, model):
-    return ExactElimination(rng.permutation(model.n).astype(rng.choice(["i1", "u8", ">i4"])))
+    return Elimination(rng.permutation(model.n).astype(rng.choice(["i1", "u8", ">i4"])))
 
 
 def pruned(rng, model):
     share = rng.choice([0.1, 0.5, 0.9, 1.0])
     kept = [1 + np.flatnonzero(rng.random(model.n - 1 - step) < share) for step in range(model.n)]
     distances = np.concatenate([np.empty(0, dtype=int), *kept]).astype(np.uint8)
-    return PrunedElimination(rng.permutation(model.n), np.array(list(map(len, kept)), dtype=int), distances)
+    return Elimination(rng.permutation(model.n), np.array(list(map(len, kept)), dtype=int), distances)
 
 
 def mini_buckets(rng, model):
@@ -247,7 +246,7 @@ def many_wide_copies():
 
 def terms_of_high_degree():
     model = IsingModel.from_terms(400, [(np.arange(300) + np.arange(100)[:, None], 1.0)])
-    return model, ExactElimination(np.arange(400))
+    return model, Elimination(np.arange(400))
 
 
 def many_spins_with_twelve_neighbours():
@@ -267,7 +266,7 @@ def many_spins_with_twelve_neighbours():
 def test_counting_a_cost_keeps_within_the_memory_limit(make, error, cause):
     model, claim = make()
     # Loading the kernels is no part of the count.
-    ExactElimination(np.arange(2)).check(IsingModel.from_terms(2, []))
+    Elimination(np.arange(2)).check(IsingModel.from_terms(2, []))
     tracemalloc.start()
     try:
         with pytest.raises(error, match=cause):
@@ -282,6 +281,6 @@ def test_small_pieces_are_charged_for_the_wide_table_that_they_join():
         n = count + width + 1
         widths = np.repeat([width, 1, 0], [1, count, width])
         distances = np.concatenate([count + 1 + np.arange(width), count - np.arange(count)])
-        return PrunedElimination(np.arange(n), widths, distances).cost(IsingModel.from_terms(n, [])).seconds
+        return Elimination(np.arange(n), widths, distances).cost(IsingModel.from_terms(n, [])).seconds
 
     assert seconds(10_000) > 20 * seconds(1)

@@ -10,7 +10,7 @@ from convexising.graphs.orders import CHEAP_WIDTH, Order, find_order
 from convexising.methods.elimination.exact import widest_table
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim, Cost
-from convexising.proofs.claims.exact_elimination import ExactElimination
+from convexising.proofs.claims.elimination import Elimination
 
 _SECONDS_PER_LINK = 1e-6  # the least that a search and a check take, for each spin and each edge
 _SEARCH_SHARE = 0.15
@@ -23,7 +23,7 @@ class ExactProver(Prover):
 
     def __init__(self, model: IsingModel, memory: float) -> None:
         super().__init__(model, memory)
-        self._best: tuple[Order, ExactElimination, Cost] | None = None
+        self._best: tuple[Order, Elimination, Cost] | None = None
         self._searches = 0
         self._finished = False
 
@@ -58,5 +58,5 @@ class ExactProver(Prover):
         order = find_order(self.model, widest_table(self.memory), enough=CHEAP_WIDTH, seed=self._searches)
         self._searches += 1
         if order and (self._best is None or order.entries < self._best[0].entries):
-            claim = ExactElimination(order.spins.astype(np.min_scalar_type(self.model.n)))
+            claim = Elimination(order.spins.astype(np.min_scalar_type(self.model.n)))
             self._best = order, claim, claim.cost(self.model)

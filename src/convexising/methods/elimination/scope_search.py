@@ -12,7 +12,7 @@ from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
-from convexising.proofs.claims.pruned_elimination import PrunedElimination
+from convexising.proofs.claims.elimination import Elimination
 from convexising.proofs.elimination.enclosure import new_state, polynomial
 from convexising.proofs.elimination.steps import Polynomial, State, eliminate
 
@@ -31,7 +31,7 @@ class Pruning(NamedTuple):
         work: By step, the table entries up to it, overhead included.
     """
 
-    claim: PrunedElimination
+    claim: Elimination
     loss: float
     price: float
     work: Floats
@@ -70,7 +70,7 @@ def search_scopes(
     widths = np.diff(starts)
     distances = scopes[: starts[-1]] - np.repeat(np.arange(n), widths)
     compact = np.min_scalar_type(n)
-    claim = PrunedElimination(order.astype(compact), widths.astype(np.uint8), distances.astype(compact))
+    claim = Elimination(order.astype(compact), widths.astype(np.uint8), distances.astype(compact))
     work = np.cumsum(np.ldexp(1.0, widths) + STEP_OVERHEAD)
     return Pruning(claim, loss, price * float(np.median(paces)), work, time.monotonic() - began)
 

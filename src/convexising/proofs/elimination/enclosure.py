@@ -21,7 +21,7 @@ from convexising.proofs.bounds import Interval
 from convexising.proofs.claim import Cost
 from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination.steps import COUNTS, PRUNINGS, WORK_TABLES, Polynomial, State, eliminate
-from convexising.proofs.witness import permutation, require
+from convexising.proofs.witness import require
 
 _BATCH = 1 << 23  # entries between returns to Python, which let Ctrl-C through
 _SECONDS_PER_ENTRY = 4.5e-9
@@ -132,7 +132,7 @@ class Schedule:
         )
         return Cost(passes * float(seconds), min(passes, cores()) * 8.0 * float(doubles))
 
-    def enclose(self, model: IsingModel, pruned: bool = False) -> Interval:
+    def enclose(self, model: IsingModel, pruned: bool) -> Interval:
         """An interval that holds log Z. Without `pruned` one pass gives both ends, if it drops nothing."""
         terms, ones = polynomial(model.blocks, self.order), np.ones(len(self.order))
 
@@ -178,8 +178,3 @@ class Schedule:
         value = math.fsum(state.constants.tolist())
         error = 1.001 * math.fsum(state.errors.tolist()) + 2 * UNIT * abs(value)
         return around(value, error), bool(state.counts[PRUNINGS])
-
-
-def exact_schedule(model: IsingModel, order: Ints) -> Schedule:
-    """`Schedule.exact` for an order that may have come from anywhere."""
-    return Schedule.exact(model.blocks, permutation("the order", order, model.n))

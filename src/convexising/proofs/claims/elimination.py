@@ -1,4 +1,4 @@
-"""Both sides of log Z from an elimination whose tables keep only some spins."""
+"""Both sides of log Z by summing the spins out: exactly, or with tables that keep only some spins."""
 
 from dataclasses import dataclass
 
@@ -15,29 +15,36 @@ from convexising.proofs.witness import integers, permutation
 
 
 @dataclass(frozen=True, eq=False)
-class PrunedElimination(Claim):
-    """Sum the spins out in `order`, once for each side.
+class Elimination(Claim):
+    """Sum the spins out in `order`. Without `widths` nothing is pruned, and one pass gives both sides.
 
     Attributes:
         widths: For each step, how many spins its table keeps.
         distances: For each step in turn, how many steps later each kept spin is summed out.
     """
 
-    kind = "pruned-elimination"
+    kind = "elimination"
     order: Ints
-    widths: Ints
-    distances: Ints
+    widths: Ints | None = None
+    distances: Ints | None = None
+
+    @property
+    def _is_pruned(self) -> bool:
+        return self.widths is not None or self.distances is not None
 
     def _schedule(self, model: IsingModel) -> Schedule:
         order = permutation("the order", self.order, model.n)
+        if not self._is_pruned:
+            return Schedule.exact(model.blocks, order)
         widths = integers("the widths", self.widths, (model.n,), 0, WIDEST)
         require_room(100 * int(widths.sum()), "reading its scopes")
         distances = integers("the distances", self.distances, (int(widths.sum()),), 1, model.n)
         return Schedule(order, starts_of(widths), np.repeat(np.arange(model.n), widths) + distances)
 
     def cost(self, model: IsingModel) -> Cost:
-        return self._schedule(model).cost(passes=2)
+        return self._schedule(model).cost(passes=2 if self._is_pruned else 1)
 
     def check(self, model: IsingModel) -> Bounds:
-        log_z = self._schedule(model).enclose(model, pruned=True)
-        return Bounds(log_z=log_z, lower_method="pruned elimination", upper_method="pruned elimination")
+        log_z = self._schedule(model).enclose(model, self._is_pruned)
+        method = "pruned elimination" if self._is_pruned else "exact elimination"
+        return Bounds(log_z=log_z, lower_method=method, upper_method=method)
