@@ -7,6 +7,8 @@ import re
 import signal
 import subprocess
 import sys
+import threading
+import time
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -17,6 +19,7 @@ import pytest
 
 import convexising as ci
 from convexising.cli import choices, main
+from convexising.cli.workers import executor_for
 from convexising.solving import METHODS, RELAXATIONS
 from tests.reference import brute_force, random_ferromagnet, random_model
 
@@ -147,6 +150,18 @@ def test_compare_takes_lists_and_jobs(run):
     assert [row["value"] for row in run(line, "--jobs", 2).data] == pytest.approx(
         [row["value"] for row in rows]
     )
+
+
+def test_workers_stop_quietly_though_tasks_were_cancelled(monkeypatch):
+    crashes = []
+    monkeypatch.setattr(threading, "excepthook", crashes.append)
+    with executor_for(2, None, "math") as pool:
+        futures = [pool.submit(time.sleep, 600) for _ in range(10)]
+        assert futures[-2].cancel()
+        # The pool must notice its loss before it is shut down, as it may after Ctrl-C.
+        pool._processes[next(iter(pool._processes))].kill()
+        assert futures[0].exception(60)
+    assert not crashes and futures[-1].done()
 
 
 def test_compare_and_certify_run_on_a_scheduler(run, tmp_path):

@@ -1,5 +1,7 @@
 """The command line. Commands import the library only when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -7,6 +9,7 @@ from typing import Annotated
 import typer
 
 from convexising.cli import certifying, choices, comparing, models, solving
+from convexising.cli.groups import with_groups
 from convexising.cli.terminal import fail
 from convexising.core.errors import ConvexisingError, InputError
 
@@ -18,8 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(cls=comparing.CommandWithLists)(comparing.compare)
 for command in (
-    comparing.compare,
     solving.solve,
     solving.exact,
     solving.cross_check,
@@ -28,7 +31,7 @@ for command in (
     models.info,
     models.convert,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,11 +58,16 @@ def _top(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command, and exit with its status."""
-    words = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        # The process is ours, and its objects are mostly the libraries' own, which are never garbage.
+        # Searching them during imports and again at exit would be a third of a small solve.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(comparing.spread_lists(words) if words[:1] == ["compare"] else words, prog_name="convexising")
+        # Only when typer fetches the arguments itself does it expand wildcards on Windows.
+        app(arguments, prog_name="convexising")
     except InputError as error:
         fail(choices.with_typed_names(str(error)), 2)
     except ConvexisingError as error:

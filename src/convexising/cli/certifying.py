@@ -9,13 +9,13 @@ import convexising as ci
 from convexising.cli import choices as c
 from convexising.cli import options as o
 from convexising.cli.terminal import progress, show, show_json
-from convexising.cli.workers import executor_for
 from convexising.core.errors import InputError
 
 ShowMeans = Annotated[bool, o.flag("--means", "Print the interval on each mean at the optimum.")]
 
 
 def certify(
+    *,
     file: o.File,
     seconds: Annotated[
         float | None, o.option("S", "A time limit; for log Z, 10 unless --width is given.")
@@ -36,30 +36,26 @@ def certify(
     eps: c.Eps = None,
     solver: c.Solver = None,
     side: c.Side = None,
-    level: c.Level = None,
-    conditioning: c.Conditioning = None,
-    table_width: c.TableWidth = None,
-    moment_matrix: c.MomentMatrix = None,
+    shape: c.Shape,
     out: Annotated[str | None, o.option("CERT", "Save the certificate.", "--out", "-o")] = None,
     means: ShowMeans = False,
-    beta: o.Beta = None,
-    evidence: o.Evidence = None,
-    format: o.Format = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Prove an interval on log Z or on an optimum.
 
     Ctrl-C ends the search for log Z early; the best proof so far is shown and saved.
     """
+    from convexising.cli.workers import executor_for
+
     what = how = None
     if relaxation is not None:
-        what = c.make_relaxation(relaxation, level, conditioning, table_width, moment_matrix)
+        what = c.make_relaxation(relaxation, shape)
         how = c.make_method(what, method, eps=eps, solver=solver, side=side)
     else:
-        shape = c.given(
-            level=level, conditioning=conditioning, width=table_width, moment_matrix=moment_matrix
-        )
-        for name in c.given(digits=digits, method=method, eps=eps, solver=solver, side=side, **shape):
+        for name in c.given(
+            digits=digits, method=method, eps=eps, solver=solver, side=side, **shape.settings()
+        ):
             raise InputError(f"{c.as_flag(name)} needs --relaxation; for log Z, give --width or --seconds")
         if means:
             raise InputError("--means needs --relaxation; for the model's own, give --marginals all")
@@ -70,9 +66,9 @@ def certify(
         "width": width,
     }
     if out is not None:
-        o.require_writable(out, [file, evidence])
+        o.require_writable(out, [file, reading.evidence])
     with progress():
-        model = o.load(file, evidence, format, beta).model
+        model = reading.load(file).model
         spins = _labels(model, marginals or [])
         with executor_for(jobs, scheduler, "convexising.certifying.log_z.distributed") as executor:
             certificate = ci.certify(
@@ -84,6 +80,7 @@ def certify(
 
 
 def check(
+    *,
     certificate: Annotated[str, typer.Argument(metavar="CERT", help="A file that `certify --out` wrote.")],
     file: Annotated[
         str | None, typer.Argument(metavar="FILE", help="Your model; by default the one inside CERT.")
@@ -91,18 +88,16 @@ def check(
     seconds: Annotated[float | None, o.option("S", "Refuse a check that would take longer.")] = None,
     memory: o.Memory = None,
     means: ShowMeans = False,
-    beta: o.Beta = None,
-    evidence: o.Evidence = None,
-    format: o.Format = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Check a certificate, and recompute what it proves."""
-    for name in c.given(beta=beta, evidence=evidence, format=format) if file is None else ():
+    for name in c.given(**vars(reading)) if file is None else ():
         raise InputError(f"{c.as_flag(name)} needs a model FILE to apply to")
     limits = c.given(seconds=seconds, memory=o.memory_in_bytes(memory))
     with progress():
         loaded = ci.Certificate.load(certificate)
-        model = None if file is None else o.load(file, evidence, format, beta).model
+        model = None if file is None else reading.load(file).model
         try:
             bounds = loaded.check(model, **limits)
         except ci.CertificateError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 from convexising.cli.options import option
@@ -20,12 +20,8 @@ RelaxationName = Annotated[str, option("R", f"{RELAXATION_NAMES}.", "--relaxatio
 MethodName = Annotated[
     str | None, option("M", f"{METHOD_NAMES}; by default one is chosen.", "--method", "-m")
 ]
-Level = Annotated[int | None, option("K", "Sherali–Adams: tables on every K spins.", "--level")]
 Conditioning = Annotated[
     int | None, option("J", "Sherali–Adams: condition on J spins; by default K − 1.", "--conditioning")
-]
-TableWidth = Annotated[
-    int | None, option("W", "Sherali–Adams on a sparse graph: tables of up to W + 1 spins.", "--table-width")
 ]
 MomentMatrix = Annotated[
     int | None,
@@ -45,11 +41,28 @@ def relaxation_class(name: str) -> Any:
     return RELAXATIONS[_spelled(name)]
 
 
-def make_relaxation(
-    name: str, level: int | None, conditioning: int | None, table_width: int | None, moment_matrix: int | None
-) -> Relaxation:
-    settings = given(level=level, conditioning=conditioning, width=table_width, moment_matrix=moment_matrix)
-    return _make(relaxation_class(name), settings)
+@dataclass(frozen=True)
+class Shape:
+    """The options that pick one Sherali–Adams program."""
+
+    level: Annotated[int | None, option("K", "Sherali–Adams: tables on every K spins.")] = None
+    conditioning: Conditioning = None
+    table_width: Annotated[
+        int | None, option("W", "Sherali–Adams on a sparse graph: tables of up to W + 1 spins.")
+    ] = None
+    moment_matrix: MomentMatrix = None
+
+    def settings(self) -> dict[str, Any]:
+        return given(
+            level=self.level,
+            conditioning=self.conditioning,
+            width=self.table_width,
+            moment_matrix=self.moment_matrix,
+        )
+
+
+def make_relaxation(name: str, shape: Shape) -> Relaxation:
+    return _make(relaxation_class(name), shape.settings())
 
 
 def make_method(relaxation: Relaxation, name: str | None, **options: Any) -> Method | None:

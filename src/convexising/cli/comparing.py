@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import convexising as ci
 from convexising.cli import choices as c
 from convexising.cli import options as o
 from convexising.cli.terminal import progress, show, show_json
-from convexising.cli.workers import executor_for
 from convexising.core.errors import InputError
 
 _LISTS_OF_NUMBERS = ("--beta", "--level", "--table-width")
@@ -19,7 +19,12 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 _PICTURES = ("png", "svg", "pdf")
 
 
-def spread_lists(words: list[str]) -> list[str]:
+class CommandWithLists(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, _spread_lists(args))
+
+
+def _spread_lists(words: list[str]) -> list[str]:
     """Turn `--beta 1 2` into `--beta 1 --beta 2`, since the parser takes one value for each option."""
     spread: list[str] = []
     for word in words:
@@ -70,6 +75,7 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Set every relaxation against log Z, in one table."""
+    from convexising.cli.workers import executor_for
     from convexising.comparing import plan
     from convexising.solving import RELAXATIONS
 
@@ -79,13 +85,17 @@ def compare(
         raise InputError(f"{plot}: a plot is written as .{', .'.join(_PICTURES)}")
     for name in () if files else c.given(evidence=evidence, format=format):
         raise InputError(f"{c.as_flag(name)} needs a model FILE to apply to")
-    programs = [c.make_relaxation("sherali-adams", k, conditioning, None, moment_matrix) for k in level or ()]
-    programs += [c.make_relaxation("sherali-adams", None, None, w, moment_matrix) for w in table_width or ()]
+    programs = [
+        c.make_relaxation("sherali-adams", c.Shape(k, conditioning, None, moment_matrix)) for k in level or ()
+    ]
+    programs += [
+        c.make_relaxation("sherali-adams", c.Shape(None, None, w, moment_matrix)) for w in table_width or ()
+    ]
     if not level and (conditioning is not None or (moment_matrix is not None and not table_width)):
         raise InputError("--conditioning and --moment-matrix need --level")
     with progress():
         if files:
-            loaded = [o.load(file, evidence, format).model for file in files]
+            loaded = [o.Reading(None, evidence, format).load(file).model for file in files]
             models, entries = dict(zip(plan.default_names(files), loaded, strict=True)), None
         else:
             models, entries = plan.example(rounding)
@@ -127,13 +137,11 @@ def _entries(
 
 
 def _draw(table: Any, path: str) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
     import matplotlib.pyplot as plt
 
     from convexising.core.files import atomic_write
 
+    plt.switch_backend("agg")
     table.plot()
     with atomic_write(path) as file:
         plt.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)

@@ -12,17 +12,16 @@ from convexising.core.errors import InputError
 
 
 def info(
+    *,
     file: o.File,
-    beta: o.Beta = None,
-    evidence: o.Evidence = None,
-    format: o.Format = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Describe a model, and say what suits it."""
     from convexising.formats.io import FORMATS
 
     with progress():
-        source = o.load(file, evidence, format, beta)
+        source = reading.load(file)
         description = ci.describe(source.model)
     read_as = f"read as {source.format}: {FORMATS[source.format].convention}"
     description = replace(description, convention=f"{description.convention}; {read_as}")
@@ -30,12 +29,11 @@ def info(
 
 
 def convert(
+    *,
     file: o.File,
     out: Annotated[str, typer.Argument(metavar="OUT", help="The file to write, or - for standard output.")],
     to: Annotated[str | None, o.option("NAME", "The format to write; by default from the ending.")] = None,
-    beta: o.Beta = None,
-    evidence: o.Evidence = None,
-    format: o.Format = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Write a model in another format, keeping log Z."""
@@ -45,11 +43,11 @@ def convert(
     if out == "-" and as_json:
         raise InputError("--json does not go with a model on standard output; --to ising writes JSON")
     if out != "-":
-        o.require_writable(out, [file, evidence])
+        o.require_writable(out, [file, reading.evidence])
     with naming(f"{out} (--to)"):
         target = model_format(out, to)
     with progress():
-        model = o.load(file, evidence, format, beta).model
+        model = reading.load(file).model
         if out != "-":
             ci.write(model, out, format=target)
     if out == "-":

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,9 +33,6 @@ Evidence = Annotated[
 Format = Annotated[
     str | None, option("NAME", "uai, fg, csv, tsv, maxcut or ising; by default from the ending.", "--format")
 ]
-Beta = Annotated[
-    float | None, option("B", "Scale the model: its weights are raised to this power.", "--beta")
-]
 Json = Annotated[bool, flag("--json", "Print one JSON value.")]
 Seconds = Annotated[float | None, option("S", "A time limit.", "--seconds")]
 Memory = Annotated[
@@ -46,13 +44,23 @@ Scheduler = Annotated[
 ]
 
 
-def load(file: str, evidence: str | None, format: str | None, beta: float | None = None) -> ModelFile:
-    from convexising.formats.io import read_file
+@dataclass(frozen=True)
+class Reading:
+    """How to get a model from its file."""
 
-    if file == evidence == "-":
-        raise InputError("standard input cannot hold both the model and the evidence")
-    source = read_file(file, evidence, format and format.lower())
-    return source if beta is None else source._replace(model=source.model.scaled(beta))
+    beta: Annotated[float | None, option("B", "Scale the model: its weights are raised to this power.")] = (
+        None
+    )
+    evidence: Evidence = None
+    format: Format = None
+
+    def load(self, file: str) -> ModelFile:
+        from convexising.formats.io import read_file
+
+        if file == self.evidence == "-":
+            raise InputError("standard input cannot hold both the model and the evidence")
+        source = read_file(file, self.evidence, self.format and self.format.lower())
+        return source if self.beta is None else source._replace(model=source.model.scaled(self.beta))
 
 
 def memory_in_bytes(size: str | None) -> float | None:

@@ -25,13 +25,11 @@ _MEANINGS = {
 
 
 def solve(
+    *,
     file: o.File,
     relaxation: c.RelaxationName,
     method: c.MethodName = None,
-    level: c.Level = None,
-    conditioning: c.Conditioning = None,
-    table_width: c.TableWidth = None,
-    moment_matrix: c.MomentMatrix = None,
+    shape: c.Shape,
     rounding: Annotated[
         str | None, o.option("mixture|product", "Sherali–Adams: round to a lower bound.", "--round")
     ] = None,
@@ -48,13 +46,11 @@ def solve(
     seconds: o.Seconds = None,
     out: Out = None,
     means: ShowMeans = False,
-    beta: o.Beta = None,
-    evidence: o.Evidence = None,
-    format: o.Format = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Solve one relaxation, and say what its value is."""
-    what = c.make_relaxation(relaxation, level, conditioning, table_width, moment_matrix)
+    what = c.make_relaxation(relaxation, shape)
     sweeping = {
         "start": start,
         "sweeps": sweeps,
@@ -69,9 +65,9 @@ def solve(
         require_choice("--round", rounding, ("mixture", "product"))
         if not isinstance(what, ci.SheraliAdams):
             raise InputError(f"--round does not go with {what.name}")
-    outputs = _checked_outputs(out, file, evidence)
+    outputs = _checked_outputs(out, file, reading.evidence)
     with progress():
-        source = o.load(file, evidence, format, beta)
+        source = reading.load(file)
         estimate = ci.solve(source.model, what, how, seconds=seconds)
         if rounding is not None:
             estimate = (
@@ -81,46 +77,41 @@ def solve(
 
 
 def exact(
+    *,
     file: o.File,
     value_only: Annotated[bool, o.flag("--no-means", "Find log Z alone, in less time and memory.")] = False,
     memory: o.Memory = None,
     seconds: o.Seconds = None,
     out: Out = None,
     means: ShowMeans = False,
-    beta: o.Beta = None,
-    evidence: o.Evidence = None,
-    format: o.Format = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Compute log Z and the means by elimination."""
-    outputs, limit = _checked_outputs(out, file, evidence), o.memory_in_bytes(memory)
+    outputs, limit = _checked_outputs(out, file, reading.evidence), o.memory_in_bytes(memory)
     needs_means = means or bool({"mar", "csv"} & set(outputs.values()))
     if value_only and needs_means:
         raise InputError("--no-means does not go with --means, or with a .MAR or .csv output")
     wants_means = not value_only and (needs_means or as_json or "json" in outputs.values())
     with progress():
-        source = o.load(file, evidence, format, beta)
+        source = reading.load(file)
         estimate = ci.exact(source.model, means=wants_means, memory=limit, seconds=seconds)
     _report(estimate, outputs, means, as_json)
 
 
 def cross_check(
+    *,
     file: o.File,
     relaxation: c.RelaxationName,
-    level: c.Level = None,
-    conditioning: c.Conditioning = None,
-    table_width: c.TableWidth = None,
-    moment_matrix: c.MomentMatrix = None,
+    shape: c.Shape,
     seconds: Annotated[float | None, o.option("S", "The time limit for each method.")] = None,
-    beta: o.Beta = None,
-    evidence: o.Evidence = None,
-    format: o.Format = None,
+    reading: o.Reading,
     as_json: o.Json = False,
 ) -> None:
     """Solve a relaxation by every method that applies."""
-    what = c.make_relaxation(relaxation, level, conditioning, table_width, moment_matrix)
+    what = c.make_relaxation(relaxation, shape)
     with progress():
-        result = ci.cross_check(o.load(file, evidence, format, beta).model, what, **c.given(seconds=seconds))
+        result = ci.cross_check(reading.load(file).model, what, **c.given(seconds=seconds))
     show_json(result.to_dict()) if as_json else show(str(result))
     if not result.estimates:
         raise typer.Exit(1)

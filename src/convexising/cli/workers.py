@@ -1,10 +1,12 @@
 """The executor that `--jobs` or `--scheduler` asks for."""
 
+import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, InvalidStateError, ProcessPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +17,7 @@ _SECONDS_TO_CONNECT = 10
 
 @contextmanager
 def executor_for(jobs: int | None, scheduler: str | None, module: str) -> Iterator[Any]:
-    """Local processes have imported `module` on entry, so that starting them costs no solving time."""
+    """Local processes start by importing `module`, and the first is ready on entry."""
     if jobs is not None:
         require_count("--jobs", jobs, 1)
         if scheduler is not None:
@@ -43,14 +45,25 @@ def _client(address: str) -> Any:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
+class _Pool(ProcessPoolExecutor):
+    """In Python 3.11, a pool that loses a worker fails its cancelled futures too, and crashes doing so."""
+
+    def submit(self, *arguments: Any, **keywords: Any) -> Future:
+        future = super().submit(*arguments, **keywords)
+
+        def fail_unless_cancelled(error: BaseException | None) -> None:
+            with suppress(InvalidStateError):
+                Future.set_exception(future, error)
+
+        future.set_exception = fail_unless_cancelled  # type: ignore[method-assign, assignment]
+        return future
+
+
 @contextmanager
 def _pool(jobs: int, module: str) -> Iterator[Any]:
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor, wait
-
     others = set(multiprocessing.active_children())
     # A forked child would inherit locks that our threads hold.
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start_worker, (module,))
+    pool = _Pool(jobs, multiprocessing.get_context("spawn"), _start_worker, (module,))
     try:
         # Workers inherit the ignoring of Ctrl-C, which is then left to this process.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -69,8 +82,6 @@ def _pool(jobs: int, module: str) -> Iterator[Any]:
 
 def _start_worker(module: str) -> None:
     """Take one BLAS thread, and never outlive the parent."""
-    import multiprocessing
-
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
     def exit_with_parent() -> None:
