@@ -1,6 +1,12 @@
+from unittest.mock import patch
+
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import convexising as ci
+from convexising.formats import labels
 
 CLEAN = ci.IsingModel.from_edges(3, [(0, 1), (1, 2)], [0.5, -2], [0, 0.001, 0], labels=["Zoë", "1", "2"])
 
@@ -128,3 +134,12 @@ def test_a_header_settles_a_table_that_looks_like_a_matrix(tmp_path):
 def test_a_workbook_is_named(tmp_path):
     with pytest.raises(ci.InputError, match="export the sheet as CSV"):
         read(tmp_path, b"PK\x03\x04\x14\x00\xff", "model.xlsx")
+
+
+@given(st.lists(st.text("abé", min_size=1, max_size=20), min_size=1), st.booleans(), st.randoms())
+def test_cells_name_the_same_spin_just_if_they_are_equal(names, with_collisions, random):
+    cells = [random.choice(["", "a" * 8, "b" * 8]) + random.choice(names) for _ in range(100)]
+    with patch.object(labels, "_MIXER", np.uint64(0) if with_collisions else labels._MIXER):
+        found, spins = labels.spins_named(bytearray("".join(f"{cell}\0" for cell in cells).encode()))
+    assert found == list(dict.fromkeys(cells))
+    assert [found[spin] for spin in spins] == cells

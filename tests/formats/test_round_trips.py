@@ -2,6 +2,8 @@ import csv
 import gzip
 import json
 import math
+import os
+import pickle
 from itertools import product
 
 import numpy as np
@@ -10,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convexising as ci
+from convexising.core.files import atomic_write
 from tests.reference import brute_force, models, random_model
 
 AWKWARD = ["=1+1", "[bold]", "$x^$", "'=a", "-1", "@b", 'say "x", y;', "#1", "# 2", "constant", "1"]
@@ -110,6 +113,7 @@ def test_bad_max_cut_files_are_refused(tmp_path, text, cause):
         (ci.IsingModel(np.zeros((3, 3)), terms={(0, 1, 2): 1}), "csv", "pairwise"),
         (ci.IsingModel([[0]]).condition({0: 1}), "csv", "fixed"),
         (labelled([1, "1"]), "csv", "spin of its own"),
+        (labelled(["a\0b"]), "csv", "spin of its own"),
         (labelled([object()]), "ising", "cannot be saved"),
         (ci.IsingModel([[0]], 1), "maxcut", "no fields"),
         (ci.IsingModel([[0, 1], [1, 0]]), "maxcut", "log Z would change"),
@@ -138,3 +142,20 @@ def test_results_are_written_as_other_programs_expect(tmp_path):
     assert (word, list(map(float, values))) == ("MAR", pytest.approx([2, 2, 0.25, 0.75, 2, 1, 0]))
     first = (tmp_path / "r.csv").read_text().splitlines()[1].split(",")
     assert (first[0], float(first[1])) == ("'=1+1", pytest.approx(0.5))
+
+
+def test_marginals_list_each_variable_s_own_states(tmp_path):
+    (tmp_path / "m.uai").write_text("MARKOV 4 1 2 3 2 1 1 2 3 0 0 5")
+    model = pickle.loads(pickle.dumps(ci.read(tmp_path / "m.uai").scaled(2).condition({3: -1})))
+    ci.write(ci.exact(model), tmp_path / "r.MAR")
+    _, *values = (tmp_path / "r.MAR").read_text().split()
+    assert list(map(float, values)) == [4, 1, 1, 2, 0.5, 0.5, 3, 0, 0, 1, 2, 1, 0]
+    for ending in ("ising", "fg"):
+        assert round_trip(model, tmp_path / f"m.{ending}").labels[2] == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_the_draft_of_a_private_file_is_private(tmp_path):
+    (tmp_path / "secret").touch(0o600)
+    with atomic_write(tmp_path / "secret"):
+        assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600] * 2

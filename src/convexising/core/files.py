@@ -22,11 +22,12 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         if target.exists() and not target.is_file():
             raise InputError(f"{path}: cannot write, because it is not a regular file")
         with draft.open("xb") as file:
+            if target.exists():
+                # Before any content, which the old file's mode may keep private.
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None

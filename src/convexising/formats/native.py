@@ -5,6 +5,7 @@ import math
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from convexising.core.errors import InputError
@@ -126,5 +127,8 @@ def read_native(text: str) -> IsingModel:
 
 def write_native(model: IsingModel) -> Iterator[str]:
     data = {"format": NAME, "version": VERSION} | model_to_data(model)
-    lines = [f' "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in data.items()]
+    # msgspec prints numbers far faster, but refuses a label that is not valid Unicode.
+    texts = {key: msgspec.json.encode(value).decode() for key, value in (data | {"labels": None}).items()}
+    texts["labels"] = json.dumps(data["labels"], ensure_ascii=False)
+    lines = [f' "{key}": {text}' for key, text in texts.items()]
     yield "{\n" + ",\n".join(lines) + "\n}\n"

@@ -12,9 +12,9 @@ import numpy as np
 from convexising.core.arrays import Floats
 from convexising.core.errors import InputError
 from convexising.core.estimate import Estimate
-from convexising.formats.cells import label_cells
 from convexising.formats.decimals import formatted_rows
 from convexising.formats.factors import OddVariable
+from convexising.formats.labels import label_cells
 
 RESULT_FORMATS = ("pr", "mar", "csv", "json")
 

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import unicodedata
 from array import array
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -15,19 +14,16 @@ from convexising.core.model import IsingModel
 from convexising.core.progress import logger
 from convexising.core.validation import LARGEST_COEFFICIENT
 from convexising.formats.cells import (
-    check_lookalikes,
     filled,
     joined,
-    label_cells,
-    label_in,
     number,
-    numbering,
     numbers,
     require_plain_decimal_marks,
     rows_of,
 )
 from convexising.formats.decimals import formatted_rows
 from convexising.formats.header import SPOILT_NUMBER, Header, header_in
+from convexising.formats.labels import check_lookalikes, label_cells, label_in, require_readable, spins_named
 from convexising.formats.matrices import require_no_matrix
 from convexising.formats.text import quoted
 
@@ -42,7 +38,7 @@ class _Table:
 
     def __init__(self, text: str) -> None:
         self.reader = rows_of(text)
-        self.label_cells, self.ends = numbering(), array("q")
+        self.label_cells = bytearray()
         self.couplings, self.lines = array("d"), array("q")
         self.coupling_cells: list[str] = []
         self.constants: dict[int, str] = {}
@@ -83,7 +79,7 @@ class _Table:
             return False
         pairs = 2 * three[0]
         pairs[::2], pairs[1::2] = three
-        self.ends.fromlist(list(map(self.label_cells.__getitem__, pairs)))
+        self.label_cells += joined(pairs).encode() + b"\0"
         self.couplings.frombytes(values.tobytes())
         self.coupling_cells.append(text)
         self.lines.frombytes(lines.tobytes())
@@ -118,24 +114,15 @@ class _Table:
         """The couplings, then the constants."""
         constants = [np.nan if (value := number(cell)) is None else value for cell in self.constants.values()]
         values = np.concatenate([self.couplings, constants])
-        cells = joined([*self.coupling_cells, *self.constants.values()])
+        batches = [*self.coupling_cells, *self.constants.values()]
         lines = np.asarray(self.lines + array("q", self.constants))
         for row in np.flatnonzero(~(np.abs(values) <= LARGEST_COEFFICIENT))[:1]:
-            cell = quoted(cells.split("\0")[row])
+            cell = quoted(joined(batches).split("\0")[row])
             raise InputError(
                 f"line {lines[row]}: {cell} is not a plain number within ±{LARGEST_COEFFICIENT:g}"
             )
-        require_plain_decimal_marks(cells, lines, self.reader.dialect.delimiter)
+        require_plain_decimal_marks(batches, lines, self.reader.dialect.delimiter)
         return values
-
-    def spins(self) -> tuple[list[str], Ints]:
-        """The labels, and the two spins of each term. Cells that spell a label in two ways name one spin."""
-        labels, ends = list(map(label_in, self.label_cells)), np.asarray(self.ends).reshape(-1, 2)
-        if labels == list(self.label_cells):
-            return labels, ends
-        distinct = numbering()
-        spins = np.array([distinct[label] for label in labels])
-        return list(distinct), spins[ends]
 
     def fault(self, line: int, cells: list[str]) -> InputError:
         if len(cells) == 3:
@@ -149,10 +136,11 @@ class _Table:
         count = f"{len(cells)} cell{'s' * (len(cells) != 1)}"
         return InputError(f"line {line}: {shown} has {count}, but a row is i, j, J{advice}")
 
-    def require_true_titles(self) -> None:
+    def require_true_titles(self, labels: list[str]) -> None:
         """Refuse to pass over a row that may be data with a mistake in it."""
+        known = set(labels if self.titles else ())
         for line, cells in self.titles.items():
-            names_spin = len(cells) > 1 and any(cell in self.label_cells for cell in cells[:2])
+            names_spin = len(cells) > 1 and any(label_in(cell) in known for cell in cells[:2])
             is_numeric = len(cells) > 1 and all(number(cell) is not None for cell in cells[:2])
             if self.header.names and not names_spin:
                 continue
@@ -177,10 +165,11 @@ def read_table(text: str) -> IsingModel:
         raise InputError(
             f"line {table.reader.line_num}: a cell is too long; a quote may be left open"
         ) from None
-    table.require_true_titles()
+    labels, spins = spins_named(table.label_cells)
+    table.require_true_titles(labels)
     if not (table.lines or table.constants):
         raise InputError("there are no rows of the form i, j, J")
-    values, (labels, ends) = table.values(), table.spins()
+    values, ends = table.values(), spins.reshape(-1, 2)
     _require_no_commented_rows(text, labels, ends, table.lines)
     check_lookalikes(labels)
     if (
@@ -214,14 +203,7 @@ def write_table(model: IsingModel, separator: str) -> Iterator[str]:
         raise InputError(
             f"an edge table cannot mark spin {model.labels[spin]} as fixed; write a .uai or .ising file"
         )
-    labels = numbering()
-    for spin, name in enumerate(map(str, model.labels)):
-        is_one_cell = name and name == name.strip() and not ("\n" in name or "\r" in name or "\0" in name)
-        if not is_one_cell or labels[unicodedata.normalize("NFC", name)] != spin:
-            raise InputError(
-                f"label {model.labels[spin]!r} would not read back as a spin of its own; write an .ising file"
-            )
-    check_lookalikes(list(labels))
+    require_readable(model.labels)
     cells, row = label_cells(model.labels), separator.join(["%s"] * 3) + "\n"
     yield row % ("i", "j", "J")
     # A row for every field keeps the spins in order, and keeps those that have no edge.

@@ -17,6 +17,7 @@ from convexising.core.resources import default_memory, format_bytes
 STREAM = "-"
 # Reading a model takes at least this many bytes of memory for each byte of its text.
 _MEMORY_PER_BYTE = 4
+_PIECE = 1 << 16
 # A spreadsheet runs a cell that starts like a formula. Signed numbers are harmless.
 _FORMULA = re.compile(r"'*(?![+-][\d.]+$)[=+\-@\t\r]")
 
@@ -66,6 +67,15 @@ def _read_bounded(file: BinaryIO | gzip.GzipFile) -> bytes:
     return buffer.getvalue()
 
 
+def in_pieces(text: str, boundary: str, start: int = 0) -> Iterator[str]:
+    """The text in pieces that fit the cache, each ending at a match of the pattern `boundary`."""
+    while start < len(text):
+        match = re.compile(boundary).search(text, start + _PIECE)
+        end = match.end() if match else len(text)
+        yield text[start:end]
+        start = end
+
+
 def write_text(path: FilePath, pieces: Iterable[str]) -> None:
     """Write to standard output, or to a file that appears only once whole and is zipped if named `.gz`."""
     if path == STREAM:
@@ -91,7 +101,7 @@ def from_cell(cell: str) -> str:
 
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that a terminal will not obey them."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return re.sub(r"[^ -~\n]", lambda sign: repr(sign[0])[1:-1], text)
 
 
 def quoted(text: str) -> str:

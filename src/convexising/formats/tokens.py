@@ -14,11 +14,9 @@ import numpy as np
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
 from convexising.formats.decimals import parsed
-from convexising.formats.text import quoted
+from convexising.formats.text import in_pieces, quoted
 
-_CHUNK = 1 << 16
 _LOG_OF_SMALLEST = math.log(sys.float_info.min)
-_SPACE = re.compile(r"[ \t\n]")
 # Python alone counts these control characters as spaces.
 _WORD = re.compile(r"[\S\x1c-\x1f]+")
 
@@ -43,12 +41,7 @@ class Tokens:
         return len(self.values)
 
     def _chunks(self) -> Iterator[str]:
-        start = self._start
-        while start < len(self._text):
-            space = _SPACE.search(self._text, start + _CHUNK)
-            end = space.end() if space else len(self._text)
-            yield self._text[start:end]
-            start = end
+        return in_pieces(self._text, r"[ \t\n]", self._start)
 
     def _refuse_word(self, chunk: str, before: int) -> NoReturn:
         for position, word in enumerate(_WORD.findall(chunk), before):
