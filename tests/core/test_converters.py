@@ -86,3 +86,16 @@ def test_dimod_s_own_solver_gives_log_z_of_an_exported_model(model):
     samples = solver.sample_poly(exported) if model.higher_terms else dimod.ExactSolver().sample(exported)
     assert logsumexp(-samples.record.energy) == pytest.approx(brute_force(model).log_z)
     assert ci.IsingModel.from_dimod(exported) == model
+
+
+def test_a_fixed_spin_follows_its_node_through_relabelling():
+    graph = ci.IsingModel.from_edges(2, [(0, 1)], 0.5).condition({0: -1}).to_networkx()
+    swapped = from_networkx(nx.relabel_nodes(graph, {0: 1, 1: 0}))
+    assert dict(zip(swapped.labels, swapped.fixed, strict=True)) == {1: -1, 0: 0}
+    assert from_networkx(graph.subgraph([1])).h.tolist() == [-0.5]
+
+
+def test_the_spins_of_a_polynomial_come_in_one_order():
+    labels = [frozenset({i}) for i in range(8)]
+    polynomial = dimod.BinaryPolynomial({tuple(labels): 1}, "SPIN")
+    assert list(ci.IsingModel.from_dimod(polynomial).labels) == labels

@@ -42,17 +42,19 @@ def load_rows(path: FilePath) -> list[Row]:
         if not text.strip():
             return []
         try:
-            header, *lines = [list(COLUMNS)] if as_json else filter(any, csv.reader(io.StringIO(text)))
-            records = (
-                json.loads(text)
-                if as_json
-                else [dict(zip(header, map(from_cell, each), strict=True)) for each in lines]
-            )
-            if not isinstance(records, list) or any(set(each) != set(COLUMNS) for each in [header, *records]):
+            records = json.loads(text) if as_json else _csv_records(text)
+            if not isinstance(records, list) or any(set(each) != set(COLUMNS) for each in records):
                 raise ValueError("its columns differ")
             return [Row(**{name: _parsed(name, value) for name, value in each.items()}) for each in records]
         except (ValueError, TypeError, AttributeError, csv.Error) as error:
             raise InputError(f"this is not a table as `compare` writes it: {error}") from None
+
+
+def _csv_records(text: str) -> list[dict[str, str]]:
+    header, *lines = filter(any, csv.reader(io.StringIO(text)))
+    if set(header) != set(COLUMNS):
+        raise ValueError("its columns differ")
+    return [dict(zip(header, map(from_cell, line), strict=True)) for line in lines]
 
 
 def _parsed(name: str, value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,11 +50,11 @@ def _quadratic_terms(bqm: Any) -> tuple[list[Hashable], list[Terms]]:
 
 
 def _polynomial_terms(polynomial: Any) -> tuple[list[Hashable], list[Terms]]:
-    # Its variables are a set, whose order would change from run to run.
-    try:
-        labels = sorted(polynomial.variables)
-    except TypeError:
-        labels = sorted(polynomial.variables, key=repr)
+    # Its variables are a set, whose order would change from run to run. Labels may have no order, or only
+    # a partial one, as frozensets do.
+    labels = sorted(polynomial.variables, key=repr)
+    with suppress(TypeError):
+        labels = sorted(labels)
     index, by_degree = {label: position for position, label in enumerate(labels)}, defaultdict(list)
     for term in polynomial:
         by_degree[len(term)].append(term)

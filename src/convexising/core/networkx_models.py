@@ -12,6 +12,8 @@ from convexising.core.model import IsingModel
 from convexising.core.validation import LARGEST_COEFFICIENT
 
 _USUAL_NAMES = {"coupling": ("weight", "J", "coupling"), "field": ("h", "field")}
+# On the node, since NetworkX copies the attributes of a graph unchanged when it relabels or drops nodes.
+_FIXED = "fixed_spin"
 
 
 def from_networkx(
@@ -39,7 +41,8 @@ def from_networkx(
         constant=graph.graph.get("constant", 0.0),
         labels=index,
     )
-    return model.condition(graph.graph["fixed_spins"]) if "fixed_spins" in graph.graph else model
+    fixed = nx.get_node_attributes(graph, _FIXED)
+    return model.condition(fixed) if fixed else model
 
 
 def _values(
@@ -72,7 +75,9 @@ def _find_name(part: str, items: list[tuple[Any, Mapping[Any, Any]]], role: str)
         raise InputError(f"the {part}s have both {usual[0]!r} and {usual[1]!r}; say which with {role}=")
     for key, data in items:
         if not usual or usual[0] not in data:
-            for name in (name for name, value in data.items() if _as_number(value) is not None):
+            for name in (
+                name for name, value in data.items() if name != _FIXED and _as_number(value) is not None
+            ):
                 raise InputError(
                     f"{part} {key!r} has a number under {name!r}; pass {role}={name!r} if that is its "
                     f"{role}, or else {role}={usual[0] if usual else None!r}"
@@ -95,8 +100,6 @@ def to_networkx(model: IsingModel) -> Any:
     graph.add_nodes_from((label, {"h": h}) for label, h in zip(labels, model.h.tolist(), strict=True))
     edges = zip(model.edges.tolist(), model.couplings.tolist(), strict=True)
     graph.add_weighted_edges_from((labels[i], labels[j], coupling) for (i, j), coupling in edges)
-    if model.fixed.any():
-        graph.graph["fixed_spins"] = {
-            labels[i]: int(model.fixed[i]) for i in np.flatnonzero(model.fixed).tolist()
-        }
+    for spin in np.flatnonzero(model.fixed).tolist():
+        graph.nodes[labels[spin]][_FIXED] = int(model.fixed[spin])
     return graph
