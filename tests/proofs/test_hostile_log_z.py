@@ -12,6 +12,7 @@ import pytest
 from convexising import Certificate, IsingModel
 from convexising.core.errors import CertificateError, TooLargeError
 from convexising.graphs.structure import components
+from convexising.methods.lower_bounds.mean_field import nearest_levels
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.components import Components
 from convexising.proofs.claims.elimination import Elimination
@@ -22,7 +23,6 @@ from convexising.proofs.claims.product_mixture import ProductMixture
 from convexising.proofs.claims.split import Split
 from convexising.proofs.claims.summed_out import SummedOut, summed_out
 from convexising.proofs.claims.termwise import Termwise
-from convexising.proofs.products import nearest_levels
 from convexising.proofs.submodels import clampings, separated
 
 SCALES = [[1e-310], [1e-9], [0.05], [1.0], [1.0], [20.0], [1e15], [1e96], [1e-300, 1.0, 1e16], [1e-3, 1e8]]

@@ -17,8 +17,6 @@ from convexising.proofs.doubles import ROUNDING
 
 SPIN = np.array([-1.0, 1.0])
 FIRST, SECOND = SPIN[:, None, None], SPIN[None, :, None]
-# Rows give the sums of a flattened table against s, t and st.
-MOMENTS = np.array([[-1.0, -1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1]])
 # Covers a dozen roundings, and numpy's exp and log many times over.
 _ERROR = 2.0**-44
 # Sums of three multiples of this, each at most 1 in size, are exact.
@@ -33,10 +31,6 @@ def arc_weights(edges: Ints, links: Ints, shares: Floats) -> Floats:
     return sums.reshape(2, m + 1)[:, :m]
 
 
-def moments_of(tables: Floats) -> Floats:
-    return MOMENTS @ tables.reshape(4, -1)
-
-
 def at_spins(model: IsingModel, values: Floats) -> Floats:
     """Sum values on the two ends of each edge into the spins there."""
     return sum_by(model.edges.T.ravel(), values.ravel(), model.n)
@@ -48,28 +42,32 @@ def root_weights(model: IsingModel, arcs: Floats) -> Floats:
 
 
 def edge_surplus(couplings: Floats, arcs: Floats, log_tables: Floats) -> Floats:
-    """J s t less the weighted logs of both conditionals, from one unnormalised table or one for each arc."""
-    first, second = np.broadcast_to(log_tables, (2, 2, 2, len(couplings)))
-    first = first - np.logaddexp(first[0], first[1])[None]
-    second = second - np.logaddexp(second[:, 0], second[:, 1])[:, None]
+    """J s t less the weighted logs of both conditionals of an unnormalised table."""
+    first = log_tables - np.logaddexp(log_tables[0], log_tables[1])[None]
+    second = log_tables - np.logaddexp(log_tables[:, 0], log_tables[:, 1])[:, None]
     return couplings * FIRST * SECOND - arcs[0] * first - arcs[1] * second
+
+
+def separate_maxima(model: IsingModel, surplus: Floats, shifts: Floats, roots: Floats) -> list[float]:
+    """Each edge's and each spin's own maximum, once the fields `shifts` have moved from edges to spins."""
+    edges = (surplus - shifts[0] * FIRST - shifts[1] * SECOND).max(axis=(0, 1))
+    fields = np.abs(model.h + at_spins(model, shifts))
+    roots = np.maximum(roots, 1e-150)
+    spins = fields + roots * np.log1p(np.exp(-2 * fields / roots))
+    return [*edges.tolist(), *spins.tolist()]
 
 
 def dual_value(model: IsingModel, arcs: Floats, log_tables: Floats, shifts: Floats, roots: Floats) -> float:
     """At least max Ẽf + Σ arcs · H(child | parent) + Σ roots · H(s_i), less the constant.
 
-    Cross-entropies against `log_tables` bound the conditional entropies, and `shifts` are fields moved from
-    each edge to its two spins. Every edge and spin is then maximised alone.
+    Cross-entropies against `log_tables` bound the conditional entropies.
     """
-    surplus = edge_surplus(model.couplings, arcs, log_tables) - shifts[0] * FIRST - shifts[1] * SECOND
-    fields = np.abs(model.h + at_spins(model, shifts))
-    roots = np.maximum(roots, 1e-150)
-    spins = fields + roots * np.log1p(np.exp(-2 * fields / roots))
-    edge_sizes = np.abs(model.couplings) + (arcs * (1 + np.abs(log_tables).max(axis=(-3, -2)))).sum(axis=0)
+    maxima = separate_maxima(model, edge_surplus(model.couplings, arcs, log_tables), shifts, roots)
+    edge_sizes = np.abs(model.couplings) + (arcs * (1 + np.abs(log_tables).max(axis=(0, 1)))).sum(axis=0)
     spin_sizes = 1 + np.abs(model.h) + at_spins(model, np.abs(shifts))
     degrees = at_spins(model, np.ones_like(arcs))
     error = _ERROR * edge_sizes.sum() + (_ERROR + ROUNDING * degrees) @ spin_sizes
-    return math.fsum([*surplus.max(axis=(0, 1)).tolist(), *spins.tolist(), error])
+    return math.fsum([*maxima, error])
 
 
 def feasible_moments(model: IsingModel, means: Floats, correlations: Floats) -> tuple[Floats, Floats]:

@@ -21,10 +21,6 @@ def means_of(levels: Ints) -> Floats:
     return _MEANS[levels.astype(np.intp) + TOP]
 
 
-def nearest_levels(means: Floats) -> Ints:
-    return np.rint(TOP * means / (1 + np.sqrt(1 - means * means))).astype(np.int8)
-
-
 def free_energies(model: IsingModel, levels: Ints) -> Floats:
     """At most E f + H under each product, without the model's constant."""
     means = means_of(levels)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from convexising.core.arrays import Floats
+from convexising.core.arrays import Floats, Ints
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time, time_limit
 from convexising.graphs.flips import attractive_signs
 from convexising.methods.fixed_point.mean_field_sweeper import annealed_means, ascend
 from convexising.methods.prover import Prover
-from convexising.proofs import products
 from convexising.proofs.claims.product_mixture import ProductMixture
+from convexising.proofs.products import TOP
 from convexising.relaxations.fixed_point.mean_field import mean_field_value
 
 _SWEEPS = 300
@@ -57,4 +57,9 @@ class MeanFieldProver(Prover):
             return None
         if not self._search.run((seconds - cost.seconds) / 2):
             return None
-        return ProductMixture((), products.nearest_levels(self._search.means)[None])
+        return ProductMixture((), nearest_levels(self._search.means)[None])
+
+
+def nearest_levels(means: Floats) -> Ints:
+    """The inverse of `products.means_of`, rounded."""
+    return np.rint(TOP * means / (1 + np.sqrt(1 - means * means))).astype(np.int8)

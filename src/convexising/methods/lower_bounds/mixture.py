@@ -12,6 +12,7 @@ import numpy as np
 from convexising.core.arrays import Floats, Ints
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
+from convexising.methods.lower_bounds.mean_field import nearest_levels
 from convexising.methods.prover import Prover
 from convexising.proofs import products
 from convexising.proofs.claims.product_mixture import ProductMixture, branch
@@ -116,4 +117,4 @@ class MixtureProver(Prover):
             fields = self.model.h[:, None] - _REACTION * means * np.minimum(squares @ (1 - means**2), 2)
             for spin, row in enumerate(couplings):
                 np.copyto(means[spin], np.tanh(row @ means + fields[spin]), where=is_free[spin])
-        return products.nearest_levels(means.T)
+        return nearest_levels(means.T)

@@ -10,7 +10,8 @@ import numpy as np
 from convexising.core.arrays import Floats
 from convexising.core.model import IsingModel
 from convexising.methods.tree_reweighted.linear import GraphSystem
-from convexising.proofs.pair_tables import MOMENTS, SPIN, at_spins, moments_of
+from convexising.proofs.pair_tables import SPIN, at_spins
+from convexising.relaxations.tree_reweighted.moments import MOMENTS, moments_of
 
 _TO_BOUNDARY = 0.99
 

@@ -20,12 +20,12 @@ from convexising.proofs.pair_tables import (
     edge_surplus,
     entropies,
     feasible_moments,
-    moments_of,
     primal_value,
     root_weights,
 )
 from convexising.relaxations.fixed_point.bethe_objective import pair_message
 from convexising.relaxations.tree_reweighted.edge_weights import GivenWeights
+from convexising.relaxations.tree_reweighted.moments import moments_of
 
 _FIRST_FORESTS = 8
 _MOST_FORESTS = 200

@@ -5,21 +5,31 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import logsumexp
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import TooLargeError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
-from convexising.proofs.pair_tables import MOMENTS, at_spins, dual_value, feasible_moments, primal_value
-from convexising.relaxations.program import TOLERANCE, Program
+from convexising.proofs.pair_tables import (
+    FIRST,
+    SECOND,
+    at_spins,
+    feasible_moments,
+    primal_value,
+    separate_maxima,
+)
+from convexising.relaxations.concave_program import ConcaveProgram
+from convexising.relaxations.program import TOLERANCE
 from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 from convexising.relaxations.tree_reweighted.edge_weights import given_weights
+from convexising.relaxations.tree_reweighted.moments import MOMENTS
 
 _MOST_TOLLS = 100_000
 _CONDITIONALS = ("first_given_second", "second_given_first")
 
 
-class TreeReweightedProgram(Program):
+class TreeReweightedProgram(ConcaveProgram):
     """Maximise Ẽf plus weighted entropies: H(s_i | s_j) along rooted forests, and H(s_i) at their roots.
 
     An arc is one such entropy. With given weights the sum is fixed. Otherwise it is the cheapest rooted
@@ -41,14 +51,11 @@ class TreeReweightedProgram(Program):
                 f"the program over all edge weights needs {n * (n + 2 * m):,} variables, and the limit is "
                 f"{_MOST_TOLLS:,}; use InteriorPoint, or fix the weights with estimate.with_these_trees()"
             )
-        # CVXPY has no empty variables, so a model without spins gets an idle one.
-        means = self._means = cp.Variable(max(n, 1), name="means")
-        self.means = self._with_fixed_spins(means) if n else cp.Constant(model.fixed)
+        means = self._means = cp.Variable(n, name="means")
+        self.means = self._with_fixed_spins(means)
         self.constraints = {}
-        energy = free.constant + (free.h @ means if n else 0)
-        costs = self._entropies(
-            "spin_entropies", cp.vstack([1 - means, 1 + means]) / 2, np.ones((2, means.size))
-        )
+        energy = free.constant + free.h @ means
+        costs = self._entropies("spin_entropies", cp.vstack([1 - means, 1 + means]) / 2, np.ones((2, n)))
         if m:
             tables = self.tables = cp.Variable((4, m), name="tables")
             self.correlations = cp.Variable(m, name="correlations")
@@ -59,12 +66,12 @@ class TreeReweightedProgram(Program):
             second = self._entropies(_CONDITIONALS[1], tables, tables + tables[[1, 0, 3, 2]])
             energy, costs = energy + free.couplings @ self.correlations, cp.hstack([costs, first, second])
         if not m:
-            entropy = cp.sum(costs) * bool(n)
+            entropy = cp.sum(costs)
         elif self._given:
             entropy = np.append(*self._arc_weights()[:2]) @ costs
         else:
             entropy = self._cheapest_forest(costs)
-        self.problem = cp.Problem(cp.Maximize(energy + entropy), self.all_constraints)
+        self._pose(cp.Maximize(energy + entropy), {})
 
     def _entropies(self, name: str, joint: cp.Expression, given: Any) -> cp.Expression:
         """−Σ joint · log(joint / given) down each column, as a named cone whose dual can be read."""
@@ -77,7 +84,8 @@ class TreeReweightedProgram(Program):
         weight, offset, odds = (np.reshape(each, (2, 2, -1)) for each in self.duals[name])
         odds = np.maximum(odds, 1e-300)
         total = odds.sum(axis=axis, keepdims=True)
-        return np.maximum(np.log(odds / total), -(offset + total) / np.maximum(-weight, 1e-100))
+        logs = np.maximum(np.log(odds / total), -(offset + total) / np.maximum(-weight, 1e-100))
+        return logs - logsumexp(logs, axis, keepdims=True)
 
     def _cheapest_forest(self, costs: cp.Expression) -> cp.Expression:
         """Each spin k pays tolls on the arcs, which share out their costs, and is charged its distance."""
@@ -107,37 +115,31 @@ class TreeReweightedProgram(Program):
 
     def _read_estimate(self) -> Estimate:
         free, m = self.free_model, self.model.m
-        solved = self._means.value[: free.n], self.correlations.value if m else np.zeros(0)
+        solved = self._means.value, self.correlations.value if m else np.zeros(0)
         means, correlations = feasible_moments(free, *solved)
         weights = self._given.weights if self._given else None
         value = primal_value(free, means, correlations, weights)
         roots, arcs, gap = self._arc_weights()
-        duals, logs = np.zeros((3, 0)), np.zeros((2, 2, 0))
+        duals, logs = np.zeros((3, 0)), np.zeros((2, 2, 2, 0))
         if m:
             duals = self.duals["consistent"]
             logs = np.array([self._dual_conditionals(name, axis) for axis, name in enumerate(_CONDITIONALS)])
-        acting, missed = free, 0.0
+        acting = free
         if self.user_constraints:
             # Added constraints act as a change of coefficients, which the duals of consistency show.
             acting, gap = _acting_model(free, means, roots, duals), gap + self._slackness()
-            moved = np.abs(np.concatenate(solved) - np.append(means, correlations)).max(initial=0)
-            missed = max(moved, self._violation())
-        gap += dual_value(acting, arcs, logs, duals[:2], roots)
+        moved = np.abs(np.concatenate(solved) - np.append(means, correlations)).max(initial=0)
+        surplus = acting.couplings * FIRST * SECOND - arcs[0] * logs[0] - arcs[1] * logs[1]
+        gap += sum(separate_maxima(acting, surplus, duals[:2], roots))
         gap -= primal_value(acting, means, correlations, weights)
-        converged = bool(gap <= TOLERANCE * (1 + abs(value)) and missed <= TOLERANCE)
         return Estimate(
             value=free.constant + value,
-            kind="upper" if converged and not self.user_constraints else "estimate",
             relaxation=self._name,
-            method="conic",
-            converged=converged,
-            is_global=converged and not self.user_constraints,
             tolerance=max(gap, 0.0),
-            iterations=self._solver_steps,
             model=free,
             means=means,
             correlations=correlations,
-            note="" if converged else f"the gap is {gap:.2g}, and constraints miss by {missed:.2g}",
+            **self._judged(gap, TOLERANCE * (1 + abs(value)), moved),
         )
 
 
