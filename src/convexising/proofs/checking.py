@@ -13,6 +13,7 @@ from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.proofs.bounds import Bounds, intersect
 from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.doubles import require_standard_doubles
 from convexising.proofs.witness import require
 
 # Counting may always take this many seconds, so that a refusal can usually say how many are needed.
@@ -98,6 +99,7 @@ def check_claim(claim: Claim, model: IsingModel) -> Bounds:
     """`claim.check(model)`, or its earlier result for this very claim and an equal model."""
     bounds = _remembered(claim, model)
     if bounds is None:
+        require_standard_doubles()
         with _naming(claim):
             bounds = claim.check(model)
         if _policy.get().remembers:
