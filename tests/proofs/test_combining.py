@@ -77,6 +77,13 @@ def test_a_marginal_without_claims_still_holds(model, data):
     assert Decimal(0) <= probability.lower <= probability.upper <= 1
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_marginal_without_claims_never_builds_halves_that_overflow(side):
+    model = ci.IsingModel.from_edges(2, [(0, 1)], 5e99, [side * 9e99, 9e99])
+    probability = ci.Certificate(model, [Marginal(0, (), ())]).check().marginals[0]
+    assert Decimal(side > 0) in probability and probability.width < 1e-20
+
+
 @given(ANY, st.randoms())
 def test_summing_out_keeps_log_z(model, random):
     chosen = np.zeros(model.n, dtype=bool)

@@ -12,7 +12,10 @@ from convexising.proofs.balls import around, between, ends, precision
 from convexising.proofs.bounds import Bounds, Interval
 from convexising.proofs.claim import Claim, Cost
 from convexising.proofs.claims.split import Split
-from convexising.proofs.witness import whole
+from convexising.proofs.submodels import building_cost
+from convexising.proofs.witness import sequence, whole
+
+_CERTAIN_ODDS = Decimal(10**6)
 
 
 def own_component(model: IsingModel, spin: int) -> tuple[IsingModel, int]:
@@ -24,25 +27,34 @@ def own_component(model: IsingModel, spin: int) -> tuple[IsingModel, int]:
 
 @dataclass(frozen=True, eq=False)
 class Marginal(Claim):
-    """Claims about the spin's own component with the spin clamped to −1, and to +1."""
+    """Claims about the spin's own component with the spin clamped to −1, and to +1.
+
+    If there are none, those two models are never built, and only the spin's own terms bound it.
+    """
 
     kind = "marginal"
     spin: int
     minus: tuple[Claim, ...]
     plus: tuple[Claim, ...]
 
-    def _split(self, model: IsingModel) -> tuple[Split, IsingModel]:
-        component, place = own_component(model, whole("spin", self.spin, 0, model.n - 1))
+    def _split(self, model: IsingModel) -> tuple[Split, IsingModel] | None:
+        spin = whole("spin", self.spin, 0, model.n - 1)
+        if not sequence("minus", self.minus, Claim) + sequence("plus", self.plus, Claim):
+            return None
+        component, place = own_component(model, spin)
         return Split(np.array([place]), (self.minus, self.plus)), component
 
     def cost(self, model: IsingModel) -> Cost:
-        split, component = self._split(model)
-        return split.cost(component)
+        found = self._split(model)
+        return found[0].cost(found[1]) if found else building_cost(model)
 
     def check(self, model: IsingModel) -> Bounds:
-        split, component = self._split(model)
-        minus, plus = split.check_parts(component)
-        odds = (plus.log_z - minus.log_z) & _local_odds(model, self.spin)
+        found, odds = self._split(model), _local_odds(model, self.spin)
+        if found:
+            minus, plus = found[0].check_parts(found[1])
+            odds &= plus.log_z - minus.log_z
+        # Arb's exp of a huge number is unbounded, so such an end is first moved outward.
+        odds = Interval(min(odds.lower, _CERTAIN_ODDS), max(odds.upper, _CERTAIN_ODDS.copy_negate()))
         with precision(80):
             probability = between(*(1 / (1 + (-end).exp()) for end in ends(odds)))
         return Bounds(marginals={model.labels[self.spin]: probability & Interval(Decimal(0), Decimal(1))})
