@@ -60,7 +60,7 @@ def test_round_trips_give_the_same_bounds(certificate, path):
 
 def test_the_model_is_kept_exactly(path):
     drawn = random_model(1, 6, degree=4)
-    labels = ["é\n", ("x", (1, 2)), 2.5, None, np.int64(7), float("inf")]
+    labels = ["é\n", ("x", (1, frozenset("ab"))), 2.5, None, np.int64(7), float("inf")]
     model = ci.IsingModel.from_terms(6, drawn.blocks, constant=0.1, labels=labels).condition({2.5: -1})
     ci.Certificate(model, []).save(path)
     assert ci.Certificate.load(path).model == model

@@ -1,14 +1,14 @@
 """Our own format: JSON that keeps every coefficient and label exactly."""
 
 import json
-import math
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import numpy as np
 
 from convexising.core.errors import InputError
+from convexising.core.labels import labels_from_data, labels_to_data
 from convexising.core.model import IsingModel
 from convexising.formats.limits import require_spin_count
 from convexising.formats.text import quoted
@@ -23,7 +23,7 @@ def model_to_data(model: IsingModel) -> dict[str, Any]:
     return {
         "n": model.n,
         "constant": model.constant,
-        "labels": None if model.labels == range(model.n) else list(map(_label_to_data, model.labels)),
+        "labels": labels_to_data(model.labels, _refuse_label),
         "fixed": model.fixed.tolist() if model.fixed.any() else None,
         "terms": [
             {"spins": spins.tolist(), "coefficients": coefficients.tolist()}
@@ -54,7 +54,7 @@ def model_from_data(data: Any) -> IsingModel:
         data["n"],
         blocks,
         constant=data.get("constant", 0),
-        labels=None if labels is None else list(map(_label_from_data, labels)),
+        labels=labels_from_data(labels),
         fixed=None if fixed is None else _numbers('"fixed"', fixed),
     )
 
@@ -78,26 +78,8 @@ def _numbers(what: str, values: Any) -> np.ndarray:
     return array
 
 
-def _label_to_data(label: Hashable) -> Any:
-    if isinstance(label, np.generic):
-        label = label.item()
-    if isinstance(label, tuple):
-        return list(map(_label_to_data, label))
-    if isinstance(label, frozenset):
-        return {"set": sorted(map(_label_to_data, label), key=repr)}
-    if isinstance(label, str | int | None) or (isinstance(label, float) and math.isfinite(label)):
-        return label
+def _refuse_label(label: Hashable) -> NoReturn:
     raise InputError(f"label {label!r} cannot be saved; use text, numbers, or tuples or frozensets of them")
-
-
-def _label_from_data(data: Any) -> Hashable:
-    if isinstance(data, list):
-        return tuple(map(_label_from_data, data))
-    if isinstance(data, dict):
-        if data.keys() != {"set"} or not isinstance(data["set"], list):
-            raise InputError('a label that is a JSON object must have the form {"set": [...]}')
-        return frozenset(map(_label_from_data, data["set"]))
-    return data
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from convexising.core.errors import CertificateError, InputError
+from convexising.core.labels import labels_from_data, labels_to_data
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.proofs import claims as kinds
@@ -27,20 +28,8 @@ LARGEST_ARRAYS = 2**32
 LARGEST_DEGREE = 1000
 DEEPEST = 150
 
-_TYPES = (
-    "bool",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float16",
-    "float32",
-    "float64",
-)
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_TYPES = ("bool", *_INTEGERS, "float16", "float32", "float64")
 _BYTES_FOR_A_JSON_VALUE = _BYTES_FOR_A_MODEL_ENTRY = 100
 _COPIES_OF_AN_ARRAY = 4
 
@@ -75,11 +64,20 @@ def decode(text: bytes) -> tuple[IsingModel, tuple[Claim, ...]]:
         require(size <= LARGEST_ARRAYS, f"its arrays hold more than the limit of {LARGEST_ARRAYS} bytes")
         require_memory(_COPIES_OF_AN_ARRAY * size, "unpacking it", "use a larger machine")
         parts = {name: _unpack(value, 0) for name, value in document["model"].items()}
-        labels = _unpack(document["labels"], 0)
+        require(isinstance(document["labels"], list | None), "its labels must be a list")
+        labels = labels_from_data(document["labels"])
         return _model(labels=labels, **parts), sequence("claims", _unpack(document["claims"], 0), Claim)
     except InputError:
         raise
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
+    except (
+        AttributeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        zlib.error,
+    ) as error:
         raise CertificateError(f"it is damaged ({type(error).__name__}: {error})") from None
 
 
@@ -129,17 +127,8 @@ def _model(fixed: Any, constant: Any, spins: Any, coefficients: Any, labels: Any
 
 def _plain_labels(labels: Sequence[Hashable]) -> list[Any] | None:
     """A label that plain data cannot hold becomes its text. If two then collide, spins go by index."""
-    if labels == range(len(labels)):
-        return None
-    plain = [_plain_label(label) for label in labels]
-    return _pack(tuple(plain), 0) if len(set(plain)) == len(plain) else None
-
-
-def _plain_label(label: Any) -> Hashable:
-    if isinstance(label, tuple):
-        return tuple(map(_plain_label, label))
-    value = label.item() if isinstance(label, np.generic) else label
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    data = labels_to_data(labels, str)
+    return data if len(set(labels_from_data(data) or ())) == len(labels) else None
 
 
 def _pack(value: Any, depth: int) -> Any:
