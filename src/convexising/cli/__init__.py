@@ -60,7 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run one command, and exit with its status."""
     if arguments is None:
         # The process is ours, and its objects are mostly the libraries' own, which are never garbage.
-        # Searching them during imports and again at exit would be a third of a small solve.
+        # Searching them during imports and again at exit would be much of a small solve.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
