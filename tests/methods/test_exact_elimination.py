@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import combinations
 from unittest.mock import patch
 
 import numpy as np
@@ -45,6 +46,10 @@ def test_exact_agrees_with_brute_force(model):
         random_model(1, 15, density=0.3, degree=4),
         random_model(2, 15, density=1.0),
         draw.bipartite(4, 11, uniform(-1, 1), uniform(-1, 1)),
+        # The leaf's table does not depend on the spin that tells two slices of its parent's apart.
+        ci.IsingModel.from_edges(
+            14, [(0, 1), *combinations(range(1, 14), 2)], np.sin(np.arange(79) + 1), 0.2
+        ),
     ],
 )
 def test_slices_threads_and_checkpoints_change_nothing(model, monkeypatch):

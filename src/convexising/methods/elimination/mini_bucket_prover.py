@@ -16,8 +16,8 @@ from convexising.methods.elimination.partition import weakest_fill_order
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
 
-_MOST_TERMS = 80_000
-_MOST_NUMBERS = 1_000_000  # keeps the claim to a few megabytes
+# A claim stays within a few megabytes, or a few times the size of its model.
+_MOST_NUMBERS, _MOST_NUMBERS_PER_TERM = 1_000_000, 16
 _MOST_SPINS_FOR_SQUARES = 3000  # beyond it they reach too few spins to repay their slower descent
 _PILOT_WIDTH = 9
 _SETTLED = 2e-5  # a spin
@@ -29,7 +29,7 @@ _SECONDS_PER_CUBE = 1e-10  # of the number of squares
 _SECONDS_PER_TERM = 2e-6  # in one evaluation
 _SECONDS_PER_CALL = 3e-4
 _ORDER_SECONDS_PER_CUBE = 3e-10  # of the number of spins
-_SETUP_PER_TERM = 3e-5
+_SETUP_PER_TERM, _CHECK_PER_TERM = 2e-5, 1.5e-5
 _BYTES_PER_TERM = 8000
 
 
@@ -58,11 +58,11 @@ class MiniBucketProver(Prover):
         self._slowness, self._evaluations = 1.0, planned_evaluations(model, self._has_squares)
 
     def improve(self, seconds: float) -> Claim | None:
-        fits = 0 < self._terms <= min(_MOST_TERMS, self.memory / 2 / _BYTES_PER_TERM)
+        fits = 0 < self._terms <= self.memory / 2 / _BYTES_PER_TERM
         if not fits or seconds <= 3 * _SETUP_PER_TERM * self._terms:
             return None
-        # The rest is for the check, which takes about as long as building and a few evaluations.
-        with time_limit(0.95 * seconds - 0.5 * _SETUP_PER_TERM * self._terms), suppress(ConvergenceError):
+        # The rest is for the check, whose tables take about as long as a few evaluations.
+        with time_limit(0.95 * seconds - _CHECK_PER_TERM * self._terms), suppress(ConvergenceError):
             self._search()
         if self._best is None or self._best.value > self._offered - _SETTLED * self.model.n:
             return None
@@ -133,8 +133,9 @@ class MiniBucketProver(Prover):
 
     def _fullness(self, bound: MiniBucketBound) -> float:
         """Above 1 if the tables pass their share of the memory, or the claim its greatest size."""
-        if bound.claim_numbers > _MOST_NUMBERS:
-            return _GROWTH * bound.claim_numbers / _MOST_NUMBERS
+        most_numbers = max(_MOST_NUMBERS, _MOST_NUMBERS_PER_TERM * self._terms)
+        if bound.claim_numbers > most_numbers:
+            return _GROWTH * bound.claim_numbers / most_numbers
         # Beside the biases it keeps entropies, and the checker's tables may be there too.
         checker = 64 * min(2**bound.width, bound.elimination.plan.entries)
         return (2 * bound.elimination.memory() + checker) / (self.memory / 2)

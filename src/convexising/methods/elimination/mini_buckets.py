@@ -17,6 +17,7 @@ from convexising.core.model import IsingModel
 from convexising.methods.elimination import squares
 from convexising.methods.elimination.eliminator import Eliminator
 from convexising.methods.elimination.partition import Bucket, partition
+from convexising.methods.elimination.segment import require_time
 from convexising.proofs.claims.mini_buckets import MiniBuckets
 
 _LEAST_WEIGHT = 0.01  # below it the bound gains little and is hardly smooth
@@ -169,16 +170,19 @@ def _split_terms(model: IsingModel, order: Ints, buckets: list[Bucket]) -> list[
     for spins, _ in model.higher_terms:
         for first, *others in np.sort(step_of[spins]).tolist():
             higher[first].append(others)
-    rows: dict[int, list[list[int]]] = defaultdict(list, {1: [], 2: []})
+    # By degree, the rows end to end: a list for each would keep the garbage collector busy.
+    rows: dict[int, list[int]] = defaultdict(list, {1: [], 2: []})
     # By mini-bucket, the copy that stands for each step in its parent, which comes later.
     inherited: dict[int, dict[int, int]] = {}
     for copy, bucket in reversed(list(enumerate(buckets))):
+        require_time()
         above = inherited.pop(copy, {})
         copies = {step: above[step] for step in bucket.ties} | {bucket.step: copy}
         inherited |= dict.fromkeys(bucket.children, copies)
-        rows[1].append([copy])
-        rows[2] += ([copy, copies[step]] for step in bucket.ties)
+        rows[1].append(copy)
+        for step in bucket.ties:
+            rows[2] += copy, copies[step]
         for others in higher[bucket.step]:
             if all(step in copies for step in others):
-                rows[len(others) + 1].append([copy, *(copies[step] for step in others)])
+                rows[len(others) + 1] += copy, *(copies[step] for step in others)
     return [np.array(each, dtype=np.int64).reshape(-1, degree) for degree, each in sorted(rows.items())]

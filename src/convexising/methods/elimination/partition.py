@@ -7,9 +7,8 @@ import numpy as np
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
-from convexising.core.errors import ConvergenceError
 from convexising.core.model import IsingModel
-from convexising.core.progress import out_of_time
+from convexising.methods.elimination.segment import require_time
 
 _MOST_BUCKETS = 4  # beyond these, an edge is left to the squares if they reach it
 _BUCKETS_TRIED = 16
@@ -61,8 +60,7 @@ def partition(model: IsingModel, order: Ints, width: int, first_square: int) -> 
                 waiting[first].append(Bucket(first, dict.fromkeys(others, strength)))
     made: list[Bucket] = []
     for step in range(model.n):
-        if out_of_time():
-            raise ConvergenceError("the time limit passed before the buckets were split")
+        require_time()
         for bucket in _pack(step, waiting[step], width, step >= first_square):
             if bucket.ties:
                 table = bucket.summed_out(len(made))
