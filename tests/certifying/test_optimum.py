@@ -1,3 +1,4 @@
+import logging
 import math
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -93,6 +94,16 @@ def test_components_of_every_kind_add_up(relaxation):
     parts = [REGULAR[name] for name in list(REGULAR)[:9:2]]
     values, means = zip(*(regular_optimum(part, relaxation) for part in parts), strict=True)
     assert_encloses(side_by_side(*parts), relaxation, sum(values), [mean for each in means for mean in each])
+
+
+@pytest.mark.parametrize(
+    ("coupling", "field", "most_steps"), [(0.25, 0, 0), (0.25 + 1e-16, 0, 12), (0.25, 1e-20, 12)]
+)
+def test_a_triple_root_is_not_approached_by_thirds(coupling, field, most_steps, caplog):
+    model = draw.complete(5, coupling, field)
+    with caplog.at_level(logging.INFO, "convexising"):
+        assert_encloses(model, ci.MeanField(), *regular_optimum(model, ci.MeanField()), digits=12)
+    assert caplog.text.count("Newton step of size") <= most_steps
 
 
 def test_two_critical_clusters_with_a_faint_link():

@@ -50,7 +50,8 @@ def _tanh_series(x: Balls, count: int) -> list[Balls]:
 
 def holds_below(fixed_map: BallMap, lower: Balls) -> np.ndarray:
     """The entries at which the checker will accept this lower end."""
-    return (lower == arb(0)) | (lower <= fixed_map(lower).z)
+    is_zero = lower == arb(0)
+    return is_zero if is_zero.all() else is_zero | (lower <= fixed_map(lower).z)
 
 
 def box_claim(

@@ -111,52 +111,66 @@ class _Refinement:
         # The gains are below 2^resolution.
         self._resolution = 36
         with precision(64):
-            self._least_bits = spare_bits(model) + math.ceil(-float(width.log()) / math.log(2))
-            self._tiny = (width / 64).mid()
+            width_bits, self._tiny = math.ceil(-float(width.log()) / math.log(2)), (width / 64).mid()
+        self._least_bits = spare_bits(model) + width_bits
+        # At criticality the gains at z are about 1 / z². Most models are further from it than this cap.
+        self._critical_resolution = min(2 * width_bits + 20, 104)
 
     @property
     def _bits(self) -> int:
         return self._least_bits + 2 * self._resolution
 
     def box(self, rough: Floats) -> Box:
-        z = self._start(rough)
-        is_stale = True
+        """Newton falls to z* from any point at which the map's slope has spectral radius below 1."""
+        z = balls(rough)
+        if self._linearise_without_pins(z):
+            return self._descend(z, is_stale=False)
+        above = balls(rough + _NEAR_ZERO / 10 * (1 + rough))
+        if rough.max() >= _NEAR_ZERO:
+            return self._descend(above, is_stale=True)
+        # Towards a triple root each step gains only a third, so try starting at the width itself.
+        tiny = np.full(len(rough), self._tiny)
+        self._resolution = max(self._resolution, self._critical_resolution)
+        if not self._linearise(tiny):
+            return self._descend(above, is_stale=True)
+        with precision(self._bits):
+            if not self._model.h.any() and (box := self._box_around(tiny * 0, arb(0))) is not None:
+                return box
+            landed = _not_below_zero(tiny + self._linear.solve(self._map(tiny).z - tiny))
+        start = np.where(landed < tiny, tiny, np.where(landed < above, landed, above))
+        return self._descend(start, is_stale=True)
+
+    def _descend(self, z: Balls, is_stale: bool) -> Box:
+        may_leap = True
         while True:
             require_time()
             if is_stale and not self._linearise(z):
                 raise SingularError
             with precision(self._bits):
                 step = self._linear.solve(self._map(z).z - z)
-                z = _not_below_zero(z + step)
-                size, gain = largest(step), largest(self._gains)
+                leap = _leap(z, step) if may_leap else None
+                z, size = _not_below_zero(z + step), largest(step)
                 logger.info("Newton step of size %s", size.str(2, radius=False))
-                if (box := self._box_around(z, size, gain)) is not None:
+                if (box := self._box_around(z, size)) is not None:
                     return box
                 if not size > arb(2) ** (self._resolution - self._bits) * (1 + largest(z)):
                     raise SingularError
                 # A step changes the matrix by about its size, and that is magnified by the gains.
-                is_stale = size * gain > 1e-8
+                is_stale = size * self._gain > 1e-8
+            if leap is not None:
+                may_leap = self._linearise(leap)
+                z, is_stale = (leap, False) if may_leap else (z, True)
 
-    def _start(self, rough: Floats) -> Balls:
-        """A point at which the map's slope has spectral radius below 1, so that Newton falls to z*."""
+    def _linearise_without_pins(self, z: Balls) -> bool:
         most_pins, self._most_pins = self._most_pins, 0
         try:
-            if self._linearise(balls(rough)):
-                return balls(rough)
+            return self._linearise(z)
         except SingularError:
             if not most_pins:
                 raise
+            return False
         finally:
             self._most_pins = most_pins
-        above = balls(rough + _NEAR_ZERO / 10 * (1 + rough))
-        if rough.max() < _NEAR_ZERO:
-            # Towards a triple root each step gains only a third, so try starting at the width itself.
-            tiny = np.full(len(rough), self._tiny)
-            if self._linearise(tiny):
-                with precision(self._bits):
-                    landed = _not_below_zero(tiny + self._linear.solve(self._map(tiny).z - tiny))
-                    return np.where(landed < tiny, tiny, np.where(landed < above, landed, above))
-        return above
 
     def _linearise(self, z: Balls) -> bool:
         """Whether the spectral radius at z is below 1, which is whether all the gains are positive."""
@@ -167,6 +181,7 @@ class _Refinement:
                 self._linear = self._factorise(midpoints(slopes))
                 self._gains = self._linear.solve(balls(np.ones(len(z))))
                 if (abs(self._gains) < arb(2) ** self._resolution).all():
+                    self._gain = largest(self._gains)
                     return bool((self._gains > arb(0)).all())
             self._resolution += self._resolution // 2
         raise ConvergenceError(f"the couplings are too strong for a proof with {MOST_BITS} bits")
@@ -182,18 +197,27 @@ class _Refinement:
                     raise
         return Factors(self._thin, slopes)
 
-    def _box_around(self, z: Balls, last_step: arb, gain: arb) -> Box | None:
+    def _box_around(self, z: Balls, last_step: arb) -> Box | None:
         # A small z needs no lower end but 0. Otherwise the map's curvature over the box must not use up ε.
         is_small = largest(z) < self._width / 2
         curvature = 16 * (1 + _largest_degree(self._model))
-        reach = self._width / 2 if is_small else (self._width / 2).min(1 / (curvature * gain))
+        reach = self._width / 2 if is_small else (self._width / 2).min(1 / (curvature * self._gain))
         if not is_small and not last_step < 1e6 * reach:
             return None
-        moves = self._gains * (reach / gain)
+        moves = self._gains * (reach / self._gain)
         lower = balls(np.zeros(len(z))) if is_small else _not_below_zero(z - moves)
         upper = midpoints(z + moves)
         holds = (self._map(upper).z <= upper).all() and holds_below(self._map, lower).all()
         return Box(lower, upper, self._bits + 8) if holds else None
+
+
+def _leap(z: Balls, step: Balls) -> Balls | None:
+    """A point much nearer to z*, if the step is the −z/3 that Newton takes far above a triple root.
+
+    What three steps would leave of z is a share of at least about (z* / z)³, with a field or without.
+    """
+    share = float(largest(z + 3 * step) / largest(z)) ** (1 / 3)
+    return _not_below_zero((z + step) * max(2 * share, 1e-4)) if share < 0.3 else None
 
 
 def _not_below_zero(values: Balls) -> Balls:
