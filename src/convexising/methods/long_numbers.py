@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy.sparse as sp
 from flint import arb
 
 from convexising.core.arrays import Floats, Ints
@@ -28,6 +29,17 @@ def spare_bits(model: IsingModel) -> int:
     """What sums of the model's coefficients, and exponentials of those, use up of the precision."""
     size = abs(model.constant) + np.abs(model.h).sum() + np.abs(model.couplings).sum()
     return 40 + math.ceil(math.log2(1 + model.n + model.m + size))
+
+
+def mixing_matrix(model: IsingModel, is_bethe: bool) -> sp.csr_array:
+    """W in map(z) = h + W · curve(z). For Bethe it passes a message on along every edge but its own."""
+    if not is_bethe:
+        return abs(model.J)
+    each, ones = np.arange(2 * model.m), np.ones(2 * model.m)
+    leaving, entering = (
+        sp.csr_array((ones, (each, ends)), shape=(len(each), model.n)) for ends in model.directed_edges.T
+    )
+    return leaving @ entering.T - sp.csr_array((ones, (each, np.roll(each, model.m))))
 
 
 def curve_derivatives(fixed_map: BallMap, z: Balls, count: int) -> list[Balls]:

@@ -11,14 +11,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from flint import arb
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
 from convexising.methods.ellipsoid.cuts import ROUNDING, Block, dot, run_cuts
 from convexising.methods.ellipsoid.engine import Frame, product, unit_rows
-from convexising.methods.long_numbers import curve_derivatives, doubles
+from convexising.methods.long_numbers import curve_derivatives, doubles, mixing_matrix
 from convexising.proofs.ball_maps import BallMap, BetheBallMap
 from convexising.proofs.balls import Balls, balls
 from convexising.relaxations.fixed_point.bethe_objective import pair_message, pair_slope
@@ -49,26 +48,16 @@ class _Local(NamedTuple):
     moves: Floats
 
 
-def mixing_matrix(fixed_map: BallMap) -> sp.csr_array:
-    """W, which for Bethe passes each message on along every edge but the one it came by."""
-    model = fixed_map.model
-    if not isinstance(fixed_map, BetheBallMap):
-        return abs(model.J)
-    spins = sp.eye_array(model.n, format="csr")
-    reversal = sp.eye_array(2 * model.m, format="csr")[np.roll(np.arange(2 * model.m), model.m)]
-    return spins[fixed_map.sources] @ spins[fixed_map.targets].T - reversal
-
-
 def post_oracle(fixed_map: BallMap, frame: Frame) -> Callable[[Block, float, int], tuple[int, int]]:
     """With the map bound, an oracle for the engine."""
-    centre, mixing = frame.centre, mixing_matrix(fixed_map)
+    is_bethe = isinstance(fixed_map, BetheBallMap)
+    centre, mixing = frame.centre, mixing_matrix(fixed_map.model, is_bethe)
     series, entries = curve_derivatives(fixed_map, centre, _TERMS), mixing.tocoo()
     jacobian = balls(np.eye(len(centre)))
     jacobian[entries.row, entries.col] -= balls(entries.data) * series[0][entries.col]
     axes, scales = unit_rows(frame.factor)
     normals, lengths = unit_rows(product(jacobian, frame.factor))
     weights = balls(entries.data) * (scales * scales)[entries.col] / lengths[entries.row]
-    is_bethe = isinstance(fixed_map, BetheBallMap)
     couplings = np.tile(fixed_map.couplings, 2) if is_bethe else np.full(len(centre), arb(0))
     columns = [centre, scales, centre / scales, couplings, fixed_map.curve(centre), *series]
     local = _Local(

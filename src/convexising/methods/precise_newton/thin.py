@@ -9,7 +9,7 @@ from flint import arb
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from convexising.core.model import IsingModel
-from convexising.methods.long_numbers import midpoints
+from convexising.methods.long_numbers import midpoints, mixing_matrix
 from convexising.proofs.balls import Balls
 
 # About what one pin costs, in multi-precision operations for each unknown.
@@ -29,20 +29,11 @@ class Thin:
         degrees = np.diff(model.J.indptr).astype(float)
         if degrees @ degrees > _MOST_OPERATIONS * model.n:
             return None
-        thin = cls(_feeds(model) if is_bethe else model.J)
+        thin = cls(mixing_matrix(model, is_bethe))
         first, last = np.sort(thin.weights.coords, axis=0)
         reach = np.zeros(len(thin.order))
         np.maximum.at(reach, last, last - first)
         return thin if reach @ reach <= _MOST_OPERATIONS * len(reach) else None
-
-
-def _feeds(model: IsingModel) -> sp.csr_array:
-    """1 where the column's message enters the row's."""
-    each, ones = np.arange(2 * model.m), np.ones(2 * model.m)
-    leaving, entering = (
-        sp.csr_array((ones, (each, ends)), shape=(len(each), model.n)) for ends in model.directed_edges.T
-    )
-    return leaving @ entering.T - sp.csr_array((ones, (each, np.roll(each, model.m))))
 
 
 class Factors:
