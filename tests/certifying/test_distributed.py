@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 import convexising as ci
+from convexising.certifying.log_z import request
 from convexising.certifying.log_z.clock import Clock
 from convexising.certifying.log_z.distributed import Dispatch
 from convexising.generators import normal
 from convexising.proofs.checking import check_claim
 from convexising.proofs.claims.elimination import Elimination
+from convexising.proofs.claims.split import Split
 
 NARROW = ci.generators.sherrington_kirkpatrick(16, 1.5, normal(0.2))
 WIDE = ci.generators.sherrington_kirkpatrick(60, 2.0, normal(0.1))
@@ -64,11 +66,19 @@ def test_a_lost_false_or_late_part_is_reported_and_left_out(answer, reason, capl
     assert certificate.check().log_z.width.is_finite()
 
 
-def test_a_pool_that_is_already_broken_loses_only_its_parts(caplog):
+def test_the_search_goes_on_without_a_broken_pool(caplog):
     with ThreadPoolExecutor(2, initializer=lambda: 1 / 0) as pool:
         pool.submit(int).exception()
-        certificate = ci.certify(WIDE, seconds=0.2, executor=pool)
-    assert "Part 2 of 2 is left out" in caplog.text and certificate.bounds.log_z.width.is_finite()
+        log_z = ci.certify(NARROW, width=1e-9, executor=pool).bounds.log_z
+    assert "takes no work" in caplog.text and ci.exact(NARROW).value in log_z and log_z.width < 1e-9
+
+
+def test_a_round_that_loses_its_parts_does_not_replace_an_earlier_proof(monkeypatch):
+    monkeypatch.setattr(request, "_MOST_ROUNDS", 2)
+    monkeypatch.setattr(request.Search, "run", lambda *_: None)
+    rounds = iter([(Elimination(np.arange(15)),), ()])
+    monkeypatch.setattr(Dispatch, "collect", lambda _: Split(np.array([0]), (next(rounds),) * 2))
+    assert ci.certify(NARROW, width=1e-30, executor=Faulty(None)).bounds.log_z.width < 1e-9
 
 
 def test_a_parts_interval_is_never_shown_as_log_z(caplog):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import convexising as ci
 from convexising import generators as draw
 from convexising.graphs.flips import ferromagnetic_signs
-from convexising.methods.bethe_lower import BetheLowerProver
+from convexising.methods.lower_bounds.bethe import BetheLowerProver
 from convexising.methods.precise_newton.thin import Factors
 from convexising.proofs.checking import check_claim
 from tests.precise_reference import holds, mp, optimum, regular_optimum, ten_to

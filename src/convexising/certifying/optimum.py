@@ -144,8 +144,8 @@ def _between_extremes(
             logger.warning("The %s, so a minimum cut bounds it to fewer digits.", apart)
         return claim
     from convexising.certifying.entry import certify
-    from convexising.methods.bethe_lower import tables_claim
     from convexising.methods.fixed_point.automatic import solve_automatically
+    from convexising.methods.lower_bounds.bethe import tables_claim
     from convexising.relaxations.fixed_point.bethe import Bethe
 
     best = solve_automatically(model, Bethe())

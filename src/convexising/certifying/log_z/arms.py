@@ -6,10 +6,10 @@ from functools import partial
 
 from convexising.certifying.log_z.goal import Goal
 from convexising.core.model import IsingModel
-from convexising.methods.bethe_lower import BetheLowerProver
 from convexising.methods.elimination.exact_prover import ExactProver
 from convexising.methods.elimination.mini_bucket_prover import MiniBucketProver
 from convexising.methods.elimination.pruned_prover import PrunedProver
+from convexising.methods.lower_bounds.bethe import BetheLowerProver
 from convexising.methods.lower_bounds.blocks import BlocksProver
 from convexising.methods.lower_bounds.mean_field import MeanFieldProver
 from convexising.methods.lower_bounds.mixture import MixtureProver

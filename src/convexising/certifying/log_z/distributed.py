@@ -2,7 +2,7 @@
 
 import math
 import time
-from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Dispatch:
             _CHECK_SHARE * clock.left * min(cores() / len(self._parts), 1),
         )
         self._futures: list[Future] = [
-            _submit(pool, part, *limits, self.memory, width / 2, seed) for part in self._parts
+            pool.submit(bound_part, part, *limits, self.memory, width / 2, seed) for part in self._parts
         ]
 
     def collect(self) -> Split:
@@ -73,16 +73,6 @@ class Dispatch:
     def cancel(self) -> None:
         for future in self._futures:
             future.cancel()
-
-
-def _submit(pool: Executor, *arguments: Any) -> Future:
-    """A pool that has lost a worker may refuse all further work. Such a part is lost like any other."""
-    try:
-        return pool.submit(bound_part, *arguments)
-    except BrokenExecutor as error:
-        lost: Future = Future()
-        lost.set_exception(error)
-        return lost
 
 
 def bound_part(

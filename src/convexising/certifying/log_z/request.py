@@ -14,7 +14,7 @@ from convexising.core.progress import logger
 from convexising.core.resources import cores
 from convexising.methods.prover import can_clamp
 from convexising.proofs.certificate import Certificate
-from convexising.proofs.checking import check_claims
+from convexising.proofs.checking import check_claim, check_claims
 from convexising.proofs.claim import Claim
 
 # Joining the claims rebuilds each goal's model twice: to count the check, and to make it.
@@ -59,12 +59,20 @@ class Request:
         """While the workers bound the parts, one thread here bounds the whole, in case a part is lost."""
         for number in range(1 if whole.is_limited else _MOST_ROUNDS):
             clock = whole if whole.is_limited else Clock(_FIRST_ROUND_SECONDS * 3**number)
-            dispatch = Dispatch(free, executor, clock, self.memory, self.width, self.seed)
+            try:
+                dispatch = Dispatch(free, executor, clock, self.memory, self.width, self.seed)
+            except Exception as error:
+                # A broken pool and a lost scheduler raise errors of many types.
+                logger.warning("The executor takes no work, so the search goes on here: %r", error)
+                search.run(whole, self.memory, self.width, cores(), self.seed)
+                return
             try:
                 search.run(Clock(SEARCH_SHARE * clock.left), dispatch.memory, self.width, 1, self.seed)
                 if search.is_done(self.width):
                     return
-                splits[:] = [dispatch.collect()]
+                # A later round may have lost a part.
+                rivals = [dispatch.collect(), *splits]
+                splits[:] = [min(rivals, key=lambda split: check_claim(split, free).log_z.width)]
             finally:
                 dispatch.cancel()
             if check_claims([*search.claims, *splits], free).log_z.width <= Decimal(self.width):

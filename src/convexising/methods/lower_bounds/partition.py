@@ -154,7 +154,7 @@ def _anneal(
     """Metropolis moves of one spin to a neighbour's block, which lower the weight that is cut."""
     sizes = np.zeros(len(blocks) + 1)
     # In a dense graph a large block draws spins by its size alone.
-    crowding = _CROWDING + 3 * len(neighbours) / len(blocks) ** 2
+    crowding = _CROWDING + 3 * len(neighbours) / (len(blocks) * len(blocks))
     for block in blocks:
         sizes[block] += 1
     for heat in heats:
