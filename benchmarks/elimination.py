@@ -79,8 +79,9 @@ def _bounds(seed):
     yield Figure(
         "pruned elimination, 300×300", seconds, f"width {interval.width / model.n:.1e} a spin (target 1e-3)"
     )
-    for name in "cube8_glass", "regular500_glass":
-        seconds, interval = timed(partial(_prove, MiniBucketProver, HARD[name](seed=seed), 3))
+    models = {name: (HARD[name](seed=seed), 3) for name in ("cube8_glass", "regular500_glass")}
+    for name, (model, limit) in (models | {"30×30×30": (_glass((30, 30, 30), seed=seed), 10)}).items():
+        seconds, interval = timed(partial(_prove, MiniBucketProver, model, limit))
         yield Figure(f"mini-buckets, {name}", seconds, f"upper bound {interval.upper:.2f}")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import convexising as ci
-from benchmarks.families import ferromagnet, spin_glass
+from benchmarks.families import HARD, ferromagnet, spin_glass
 from benchmarks.harness import Figure, command, timed
 from convexising.solving import RELAXATIONS
 
@@ -24,6 +24,7 @@ def measure(seed):
         ferro, glass, proof = folder / "ferro.uai", folder / "glass.uai", folder / "proof.json"
         ci.write(ferromagnet(5, seed), ferro)
         ci.write(spin_glass(10, seed), glass)
+        ci.write(HARD["cube8_glass"](seed=seed), folder / "cube.uai")
         lines = {
             **{f"solve --relaxation {each}": ("solve", glass, "--relaxation", each) for each in RELAXATIONS},
             "solve --relaxation bethe --method conic": (
@@ -39,6 +40,7 @@ def measure(seed):
             "compare": ("compare", glass),
             "certify": ("certify", glass, "--out", proof),
             "check": ("check", proof),
+            "certify --seconds 5, on the 8×8×8 glass": ("certify", folder / "cube.uai", "--seconds", 5),
             "certify --relaxation bethe --digits 100": (
                 "certify",
                 ferro,

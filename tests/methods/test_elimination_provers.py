@@ -15,8 +15,8 @@ from convexising.methods.elimination.descent import Descent
 from convexising.methods.elimination.exact_prover import ExactProver
 from convexising.methods.elimination.mini_bucket_prover import MiniBucketProver
 from convexising.methods.elimination.mini_buckets import MiniBucketBound
-from convexising.methods.elimination.partition import weakest_fill_order
 from convexising.methods.elimination.pruned_prover import PrunedProver
+from convexising.methods.elimination.weakest_fill import weakest_fill_order
 from convexising.proofs.checking import check_claim
 from tests.reference import random_model
 

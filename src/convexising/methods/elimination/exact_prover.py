@@ -27,11 +27,6 @@ class ExactProver(Prover):
         self._searches = 0
         self._finished = False
 
-    @property
-    def cost(self) -> Cost | None:
-        """What the check of the best order so far would take, if there is one."""
-        return self._best[2] if self._best else None
-
     def improve(self, seconds: float) -> Claim | None:
         deadline = time.monotonic() + seconds
         if self._finished or seconds <= _SECONDS_PER_LINK * (self.model.n + self.model.m):
@@ -48,11 +43,10 @@ class ExactProver(Prover):
 
     def _is_worth_a_search(self, seconds: float) -> bool:
         """More rounds rarely gain more than a few spins of width."""
-        if self.cost is None:
+        if self._best is None:
             return True
-        return (
-            1 < max(self.cost.seconds / seconds, self.cost.memory / self.memory) < 16 and self._searches < 4
-        )
+        _, _, cost = self._best
+        return 1 < max(cost.seconds / seconds, cost.memory / self.memory) < 16 and self._searches < 4
 
     def _search(self) -> None:
         order = find_order(self.model, widest_table(self.memory), enough=CHEAP_WIDTH, seed=self._searches)

@@ -12,7 +12,7 @@ from convexising.core.progress import out_of_time, seconds_left, time_limit
 from convexising.graphs import orders
 from convexising.methods.elimination.descent import Descent, planned_evaluations
 from convexising.methods.elimination.mini_buckets import MiniBucketBound
-from convexising.methods.elimination.partition import weakest_fill_order
+from convexising.methods.elimination.weakest_fill import weakest_fill_order
 from convexising.methods.prover import Prover
 from convexising.proofs.claim import Claim
 

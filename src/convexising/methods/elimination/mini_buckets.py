@@ -15,8 +15,8 @@ import numpy as np
 from convexising.core.arrays import Floats, Ints, sum_by, unique_rows
 from convexising.core.model import IsingModel
 from convexising.methods.elimination import squares
+from convexising.methods.elimination.buckets import Bucket, partition
 from convexising.methods.elimination.eliminator import Eliminator
-from convexising.methods.elimination.partition import Bucket, partition
 from convexising.methods.elimination.segment import require_time
 from convexising.proofs.claims.mini_buckets import MiniBuckets
 

@@ -40,9 +40,8 @@ class PrunedProver(Prover):
         self._widest = min(int(math.log2(max(memory / _BYTES_PER_ENTRY / 2, 1))), orders.WIDEST)
         self._widest = min(self._widest, int(memory / 2 / _BYTES_PER_SLOT / max(model.n, 1)))
         self._pilot_width, self._can_grow = 0, True
-        self._exponent = (
-            1.7  # the price falls as this power of the work: 2 on warm lattices, less on critical
-        )
+        # The price falls as this power of the work: 2 on warm lattices, less on critical ones.
+        self._exponent = 1.7
 
     def improve(self, seconds: float) -> Claim | None:
         deadline = time.monotonic() + seconds
@@ -58,11 +57,8 @@ class PrunedProver(Prover):
             while self._can_grow and self._grow((deadline - time.monotonic()) / _PASSES):
                 pass
         best = self._best
-        if (
-            best is None
-            or best is self._offered
-            or (_PASSES - 1.3) * best.seconds > deadline - time.monotonic()
-        ):
+        left = deadline - time.monotonic()
+        if best is None or best is self._offered or (_PASSES - 1.3) * best.seconds > left:
             return None
         self._offered = best
         return best.claim

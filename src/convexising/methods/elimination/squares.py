@@ -67,7 +67,7 @@ def _eliminate(rows: Floats, weights: Floats, stretches: Floats, sizes: Floats, 
         for j in range(k):
             rows[k, j] = row[j]
             size += row[j] * row[j]
-        sizes[spin] = size / weights[spin] ** 2
+        sizes[spin] = size / (weights[spin] * weights[spin])
         tangents[spin] = stretches[spin] * math.sqrt(sizes[spin] + _SOFTENING)
         curvatures[k] = math.tanh(tangents[spin]) / tangents[spin] / weights[spin]
 
