@@ -11,7 +11,11 @@ from convexising.generators import lattice, regular, uniform
 
 
 def formulate(model):
-    ci.Bethe().formulate(model).problem.get_problem_data("CLARABEL", ignore_dpp=True)
+    """Up to the solver's matrices, as one round of a solve builds them."""
+    import cvxpy as cp
+
+    problem = ci.Bethe().formulate(model).problem
+    cp.Problem(problem.objective, problem.constraints).get_problem_data("CLARABEL", ignore_dpp=True)
 
 
 # Each piece of work on a model and its file, and the smaller of its two sizes.

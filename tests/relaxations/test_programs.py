@@ -8,6 +8,8 @@ import pytest
 import convexising as ci
 from tests.reference import random_ferromagnet
 
+EVERY = [ci.MeanField(), ci.Bethe(), ci.TreeReweighted(), ci.SumOfSquares(), ci.SheraliAdams(2)]
+
 
 @pytest.mark.parametrize("relaxation", [ci.TreeReweighted(), ci.SumOfSquares(), ci.SheraliAdams(3)], ids=str)
 def test_a_users_own_problem_is_read_but_not_called_a_bound(relaxation):
@@ -38,3 +40,33 @@ def test_a_solved_program_takes_new_constraints_and_variables_as_a_fresh_one_doe
         assert estimate.means[4] == pytest.approx(np.tanh(0.3) if relaxation == ci.Bethe() else 0.3, abs=1e-6)
         values.append(estimate.value)
     assert values[0] == pytest.approx(values[1], abs=1e-6)
+
+
+@pytest.mark.parametrize("relaxation", EVERY, ids=str)
+def test_a_problem_never_changes_and_keeps_to_cvxpys_ways(relaxation):
+    model = ci.generators.lattice((2, 2), 0.3, 0.1)
+    program = relaxation.formulate(model)
+    plain, count = program.problem, len(program.problem.constraints)
+    program.solve(constraints=program.means[0] <= 0.12)
+    capped, value = program.problem, program.problem.value
+    assert (len(plain.constraints), len(capped.constraints)) == (count, count + 1)
+
+    assert plain.solve() == plain.value > value + 1e-4
+    assert plain.status.startswith("optimal") and plain.solver_stats.solver_name == "CLARABEL"
+    assert program.estimate().value == pytest.approx(ci.solve(model, relaxation).value, abs=1e-5)
+    assert capped.solve() == pytest.approx(value) and not program.estimate().is_global
+    with pytest.warns(UserWarning, match="inaccurate"):
+        plain.solve("CLARABEL", max_iter=2)
+
+    with pytest.raises(ci.ConvergenceError, match="infeasible"):
+        program.solve(constraints=[program.means[0] <= 0.15, program.means[0] >= 0.2])
+    assert program.problem.solve() == -np.inf and program.problem.status.startswith("infeasible")
+
+
+@pytest.mark.parametrize("solver", ["CLARABEL", "SCS"])
+@pytest.mark.parametrize("relaxation", EVERY, ids=str)
+def test_a_model_without_free_spins(relaxation, solver):
+    model = ci.IsingModel([[0, 0.5], [0.5, 0]]).condition({0: 1, 1: -1})
+    program = relaxation.formulate(model)
+    assert program.solve(solver).value == pytest.approx(-0.5, abs=1e-6)
+    assert program.means.value == pytest.approx([1, -1])

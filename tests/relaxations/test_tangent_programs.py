@@ -1,3 +1,5 @@
+import operator
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -91,6 +93,7 @@ def test_solving_the_problem_directly_gives_the_true_optimum(relaxation):
 
 
 @pytest.mark.parametrize("relaxation", BOTH)
+@pytest.mark.filterwarnings("ignore:You are solving a parameterized problem")
 def test_one_set_of_cuts_is_not_called_converged(relaxation):
     program = relaxation.formulate(GRID)
     cp.Problem(program.problem.objective, program.problem.constraints).solve()
@@ -147,3 +150,32 @@ def test_an_infeasible_constraint_is_explained(side):
     program = ci.Bethe().formulate(GRID, side)
     with pytest.raises(ci.ConvergenceError, match=f"infeasible. On side='{side}'"):
         program.solve(constraints=[program.means[0] <= 0.001])
+
+
+@pytest.mark.parametrize("relation", [operator.ge, operator.eq])
+def test_a_mean_held_up_on_the_pre_side_matches_a_general_optimiser(relation):
+    """The optimum is on a curved face, and an equality cuts off all that the first tangents allow."""
+    model = ci.generators.lattice((3, 3), uniform(0.1, 0.4), uniform(0, 0.2))
+    program, bethe = ci.Bethe().formulate(model, "pre"), BetheMap(model, "this test")
+    floor = ci.solve(model, ci.Bethe()).means[4] + 0.15
+    assert program.solve(constraints=relation(program.means[4], floor)).means[4] == pytest.approx(floor, 1e-5)
+    rows = {
+        "type": "ineq",
+        "fun": lambda z: [*z - bethe(z), np.tanh(bethe.totals(bethe.curve(z))[4]) - floor],
+    }
+    found = minimize(np.sum, bethe.start, constraints=rows, tol=1e-12)
+    assert program.problem.value == pytest.approx(found.fun, abs=1e-5)
+
+
+def test_the_dual_of_the_map_counts_the_old_cuts_too():
+    """Raising h_i by δ raises row i of the map by δ (1 − tanh²)."""
+    model = GRID.flipped(SIGNS)
+
+    def solved(h):
+        program = ci.MeanField().formulate(ci.IsingModel(model.J, h))
+        program.solve(constraints=program.means[4] <= 0.1)
+        return program
+
+    program, nudged = solved(model.h), solved(model.h + 1e-4 * np.eye(9)[0])
+    slope = program.duals["map"][0] * (1 - program.means.value[0] ** 2)
+    assert (nudged.problem.value - program.problem.value) / 1e-4 == pytest.approx(slope, rel=1e-3)

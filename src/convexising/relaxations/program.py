@@ -1,52 +1,51 @@
 """A relaxation of one model, written as a CVXPY problem."""
 
-import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from functools import cache
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.constraints import Inequality
 
 from convexising.core.errors import ConvergenceError, InputError, NotApplicableError
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
-from convexising.core.progress import seconds_left
+from convexising.relaxations.solvers import InfeasibleError, Settings, dual_residual, run_solver, solver_name
 
-DEFAULT_SOLVER = "CLARABEL"
 # The residual, or the gap for each unit of the objective, that a converged conic solve may leave.
 TOLERANCE = 1e-6
-
-# The solvers' own defaults stop too early for an answer good to 1e-6.
-_ACCURATE_SETTINGS: dict[str, dict[str, Any]] = {
-    "CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10},
-    "ECOS": {"abstol": 1e-10, "reltol": 1e-10, "feastol": 1e-10, "max_iters": 500},
-    "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9},
-}
-_TIME_SETTING = {"CLARABEL": "time_limit", "HIGHS": "time_limit", "SCS": "time_limit_secs"}
 
 UserConstraints: TypeAlias = cp.Constraint | Iterable[cp.Constraint] | Mapping[str, cp.Constraint]
 
 
 class RefiningProblem(cp.Problem):
-    """A problem whose `solve` is its program's own loop, which solves again until it has the true optimum."""
+    """A problem whose `solve` is its program's loop over plain problems, and whose outcome is the last one's.
 
-    refine: Callable[[str, dict[str, Any]], None]
+    As in CVXPY, an infeasible problem shows in `status`, and an inaccurate answer gets a warning.
+    """
+
+    refine: Callable[[str, Settings], Estimate]
+    _last_stats: Any = None
 
     def solve(self, solver: str | None = None, **settings: Any) -> float:
-        self.refine(solver_name(solver), settings)
+        with suppress(InfeasibleError):
+            estimate = self.refine(solver_name(solver), settings)
+            if not estimate.converged:
+                warnings.warn(f"Solution may be inaccurate: {estimate.note}", stacklevel=2)
         return self.value
 
-    def restate(self, constraints: list[cp.Constraint]) -> None:
-        """Change the constraints in place, which keeps a user's reference to the problem good."""
-        # CVXPY takes a problem as immutable, and memoises its variables and more on the instance.
-        objective, refine = self.objective, self.refine
-        self.__dict__.clear()
-        super().__init__(objective, constraints)
-        self.refine = refine
+    def adopt(self, solved: cp.Problem) -> None:
+        """Take the outcome of a problem with the same objective, and these constraints among its own."""
+        self.unpack(solved.solution)
+        self._last_stats = solved.solver_stats
+
+    @property
+    def solver_stats(self) -> Any:
+        return self._last_stats
 
 
 class Program(ABC):
@@ -58,7 +57,7 @@ class Program(ABC):
         constraints: The relaxation's own constraints, by name.
     """
 
-    problem: cp.Problem
+    problem: RefiningProblem
     means: cp.Expression
     constraints: dict[str, cp.Constraint]
 
@@ -83,24 +82,48 @@ class Program(ABC):
                 a mapping.
             settings: Passed on to the solver.
         """
-        self.user_constraints = _named(constraints, taken=self.constraints)
-        self._run(solver_name(solver), settings)
-        estimate = self.estimate()
+        self._pose(self.problem.objective, _named(constraints, taken=self.constraints))
+        estimate = self.problem.refine(solver_name(solver), settings)
         if not estimate.converged:
             raise ConvergenceError(f"{solver_name(solver)} did not converge: {estimate.note}", estimate)
         return estimate
 
-    def _run(self, solver: str, settings: dict[str, Any]) -> None:
-        self.problem = cp.Problem(self.problem.objective, self.all_constraints)
-        run_solver(self.problem, solver, settings)
+    def _pose(self, objective: cp.Maximize | cp.Minimize, added: dict[str, cp.Constraint]) -> None:
+        """Make a new `problem`, since CVXPY's cannot change. An older one still solves as it was posed."""
+        problem = RefiningProblem(objective, [*self.constraints.values(), *added.values()])
+
+        def refine(solver: str, settings: Settings) -> Estimate:
+            self.problem, self.user_constraints = problem, added
+            # A solve that fails must not leave the answer of the one before.
+            for variable in problem.variables():
+                variable.value = None
+            self._run(solver, settings)
+            return self.estimate()
+
+        problem.refine = refine
+        self.problem, self.user_constraints = problem, added
+
+    @abstractmethod
+    def _run(self, solver: str, settings: Settings) -> None:
+        """Call `_solve_plain` until the variables hold the optimum, or nothing more can be done."""
+
+    def _plain_problem(self, *cuts: cp.Constraint) -> cp.Problem:
+        return cp.Problem(self.problem.objective, [*self.problem.constraints, *cuts])
+
+    def _solve_plain(self, plain: cp.Problem, solver: str, settings: Settings) -> None:
+        try:
+            run_solver(plain, solver, settings)
+        finally:
+            if plain.status is not None:
+                self.problem.adopt(plain)
 
     @property
-    def all_constraints(self) -> list[cp.Constraint]:
-        return [*self.constraints.values(), *self.user_constraints.values()]
+    def _has_solution(self) -> bool:
+        return all(variable.value is not None for variable in self.problem.variables())
 
     def estimate(self) -> Estimate:
         """What the variables' present values amount to, after any solve."""
-        if any(variable.value is None for variable in self.problem.variables()):
+        if not self._has_solution:
             raise InputError("the program has no solution yet: call solve first, and see that it finds one")
         return self._read_estimate().with_fixed_spins(self.model)
 
@@ -110,8 +133,11 @@ class Program(ABC):
 
     @property
     def duals(self) -> dict[str, Any]:
-        """The dual value of each constraint, by name."""
-        return {name: each.dual_value for name, each in (self.constraints | self.user_constraints).items()}
+        """The dual value of each constraint, by name. With integer variables there are none."""
+        named = self.constraints | self.user_constraints
+        # CVXPY would then show those of an earlier solve.
+        is_stale = self.problem.is_mixed_integer()
+        return {name: None if is_stale else each.dual_value for name, each in named.items()}
 
     def moment(self, spins: Iterable[Hashable]) -> cp.Expression:
         """E Π s over the spins with these labels."""
@@ -129,61 +155,33 @@ class Program(ABC):
             raise NotApplicableError(f"this program has no variable for the moment of spins {names}")
         return self.means[int(self.model.free_spins[spins[0]])]
 
-    @property
-    def _solver_steps(self) -> int:
-        """0 if the variables got their values from a problem of the user's own."""
-        return getattr(self.problem.solver_stats, "num_iters", 0) or 0
+    def _verdict(self, converged: bool, shortfall: str) -> dict[str, Any]:
+        """The fields of an estimate that say how the solve ended. Added constraints may cut off the optimum."""
+        return {
+            "method": "conic",
+            "converged": bool(converged),
+            "is_global": bool(converged) and not self.user_constraints,
+            "note": "under added constraints" * bool(self.user_constraints) if converged else shortfall,
+        }
 
     def _violation(self) -> float:
         """The most by which an added constraint is missed."""
-        return max((float(np.max(each.violation())) for each in self.user_constraints.values()), default=0.0)
+        misses = (np.max(each.violation()) for each in self.user_constraints.values() if each.size)
+        return float(max(misses, default=0.0))
 
-    def _slackness(self) -> float:
-        """Σ dual · slack over the inequalities of the last solve: the duality gap that they leave."""
-        rows = [each for each in self.problem.constraints if isinstance(each, cp.constraints.Inequality)]
-        return float(sum(np.abs(each.dual_value * each.expr.value).sum() for each in rows if each.size))
+    def _slackness(self, *cuts: cp.Constraint) -> float:
+        """Σ dual · slack over the inequalities, and the dual residual. Both are 0 only at the optimum."""
+        if self.problem.is_mixed_integer():
+            return 0.0 if self.problem.status == cp.OPTIMAL else np.inf
+        rows = [each for each in (*self.problem.constraints, *cuts) if isinstance(each, Inequality)]
+        slackness = sum(np.abs(row.dual_value * row.expr.value).sum() for row in rows if row.size)
+        return float(slackness + dual_residual(self.problem))
 
     def _with_fixed_spins(self, free_means: cp.Expression, fixed_at: float = 1.0) -> cp.Expression:
         if self.free_model is self.model:
             return free_means
         placing = sp.eye_array(self.model.n, format="csc")[:, self.model.free_spins]
         return placing @ free_means + fixed_at * self.model.fixed
-
-
-def solver_name(solver: str | None) -> str:
-    name = (solver or DEFAULT_SOLVER).upper()
-    if name not in _installed_solvers():
-        raise InputError(f"solver {solver!r} is not installed; choose from {', '.join(_installed_solvers())}")
-    return name
-
-
-@cache
-def _installed_solvers() -> list[str]:
-    return cp.installed_solvers()
-
-
-def run_solver(problem: cp.Problem, solver: str, settings: Mapping[str, Any]) -> None:
-    """One solver call, accurate and within the time limit. It leaves values in the variables, or raises."""
-    if not any(variable.size for variable in problem.variables()):
-        # SCS refuses a problem with nothing to solve.
-        solver, settings = DEFAULT_SOLVER, {}
-    chosen = _ACCURATE_SETTINGS.get(solver, {}) | dict(settings)
-    if solver in _TIME_SETTING and math.isfinite(seconds_left()):
-        chosen.setdefault(_TIME_SETTING[solver], max(seconds_left(), 1e-3))
-    try:
-        with warnings.catch_warnings():
-            # The caller measures the accuracy itself.
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            # Not `problem.solve`, which a program may have made into a loop that calls this.
-            cp.Problem.solve(problem, solver=solver, **chosen)
-    except cp.SolverError as error:
-        if "cannot solve" in str(error):
-            raise NotApplicableError(
-                f"{solver} does not take this program's cones; {DEFAULT_SOLVER} and SCS do"
-            ) from None
-        raise ConvergenceError(f"{solver} failed: {error}") from None
-    if problem.status not in cp.settings.SOLUTION_PRESENT:
-        raise ConvergenceError(f"{solver} found no solution: it calls the program {problem.status}")
 
 
 def _named(constraints: UserConstraints, taken: Mapping[str, Any]) -> dict[str, cp.Constraint]:

@@ -3,8 +3,6 @@
 maximise Σ J_ij √(q_i q_j) + Σ h_i √q_i + Σ H(√q_i),    H(√q) = log 2 − ∫₀¹ (1 − t) q / (1 − t²q) dt
 """
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 
@@ -16,6 +14,7 @@ from convexising.relaxations.fixed_point.ferromagnet import MeanFieldMap
 from convexising.relaxations.fixed_point.increasing import Increasing
 from convexising.relaxations.fixed_point.mean_field import mean_field_value
 from convexising.relaxations.program import TOLERANCE, Program
+from convexising.relaxations.solvers import Settings
 
 # The quadrature is then within 1e-3 for each spin. More nodes, closer to t = 1, stall first-order solvers.
 _NODES = 10
@@ -53,34 +52,29 @@ class ConeProgram(Program):
             "entropy": _below_geometric_mean(each_q, curved, cp.multiply(1 / scales, room)),
             "ceiling": q <= 1,
         }
-        self.problem = cp.Problem(cp.Maximize(energy + entropy), self.all_constraints)
+        self._pose(cp.Maximize(energy + entropy), {})
         signed_squares = self._with_fixed_spins(cp.multiply(self._map.signs, q))
         self.means = Increasing(
             signed_squares, lambda v: np.sign(v) * np.sqrt(np.abs(v)), lambda x: x * np.abs(x)
         )
 
-    def _run(self, solver: str, settings: dict[str, Any]) -> None:
+    def _run(self, solver: str, settings: Settings) -> None:
         # SCS's acceleration diverges where q = 0 is optimal, and the polish needs only a rough answer.
-        plain = {"acceleration_lookback": 0, "eps_abs": 1e-7, "eps_rel": 1e-7} if solver == "SCS" else {}
-        super()._run(solver, plain | settings)
+        eps = 1e-9 if self.user_constraints else 1e-7
+        rough = {"acceleration_lookback": 0, "eps_abs": eps, "eps_rel": eps} if solver == cp.SCS else {}
+        self._solve_plain(self._plain_problem(), solver, {**rough, **settings})
 
     def _read_estimate(self) -> Estimate:
         x = np.sqrt(np.clip(self.squares.value, 0, 1))
         if self.user_constraints:
-            misses = [np.max(each.violation(), initial=0) for each in self.all_constraints if each.size]
+            misses = [np.max(each.violation(), initial=0) for each in self.problem.constraints if each.size]
             miss, sweeps = max(*misses, self._slackness() / max(1, len(x))), 0
         else:
             x, miss, sweeps = self._polished(x)
-        converged = bool(miss <= TOLERANCE)
-        return self._map.estimate(
-            x,
-            method="conic",
-            iterations=1,
-            converged=converged,
-            is_global=converged and not self.user_constraints,
-            tolerance=TOLERANCE,
-            note=f"polished by {sweeps} sweeps" if converged else f"its residual is {miss:.1e}",
-        )
+        verdict = self._verdict(miss <= TOLERANCE, f"its residual is {miss:.1e}")
+        if verdict["is_global"]:
+            verdict["note"] = f"polished by {sweeps} sweeps"
+        return self._map.estimate(x, iterations=1, tolerance=TOLERANCE, **verdict)
 
     def _polished(self, rough: Floats) -> tuple[Floats, float, int]:
         """The nearby fixed point, how far it is from being one, and the sweeps that it took."""

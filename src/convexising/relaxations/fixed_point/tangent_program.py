@@ -14,16 +14,21 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexising.core.arrays import Floats
-from convexising.core.errors import ConvergenceError, require_choice
+from convexising.core.errors import require_choice
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
 from convexising.relaxations.fixed_point.bethe_objective import SATURATED
 from convexising.relaxations.fixed_point.ferromagnet import BetheMap, FerromagnetMap, MeanFieldMap
 from convexising.relaxations.fixed_point.increasing import Increasing
-from convexising.relaxations.program import TOLERANCE, Program, RefiningProblem, run_solver
+from convexising.relaxations.fixed_point.step_limits import StepLimits
+from convexising.relaxations.fixed_point.tangent import Tangent
+from convexising.relaxations.program import TOLERANCE, Program
+from convexising.relaxations.solvers import InfeasibleError, Settings, has_stalled, run_solver
 
-_USUAL_ROUNDS, _MOST_ROUNDS = 20, 200
+# Under added constraints, steps are limited after the first of these counts, and less is asked after the second.
+_FREE_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 8, 20, 200
+_MOST_STALLS = 5
 # Newton converges quadratically, so the error after a step this short is far inside the tolerance.
 _LAST_STEP = 1e-6
 # What solvers can deliver. At criticality the residual gets here before the steps get short.
@@ -36,29 +41,12 @@ _REACH = {
 }
 
 
-class _Tangent:
-    """The tangent of the map's curve, with Parameters that `move_to` sets."""
-
-    def __init__(self, fixed_map: FerromagnetMap, z: cp.Variable, name: str) -> None:
-        self._map = fixed_map
-        self.slopes = cp.Parameter(z.size, name=f"{name}_slopes")
-        self.intercepts = cp.Parameter(z.size, name=f"{name}_intercepts")
-        self.expression = cp.multiply(self.slopes, fixed_map.argument(z)) + self.intercepts
-        self.move_to(fixed_map.start)
-
-    def move_to(self, z: Floats) -> None:
-        self.point, arguments = z, self._map.argument(z)
-        self.slopes.value = self._map.slope(arguments)
-        self.intercepts.value = self._map.curve(arguments) - self.slopes.value * arguments
-
-    def excess(self, z: Floats) -> Floats:
-        """How far the tangent lies above the curve at z."""
-        arguments = self._map.argument(z)
-        return self.slopes.value * arguments + self.intercepts.value - self._map.curve(arguments)
-
-
 class TangentProgram(Program):
     """The cut loop. `problem.value` is Σz after the flips; `estimate()` gives the free energy."""
+
+    # The name of the constraint that holds the tangents, and the expression that they bound.
+    _cut_name: str
+    _under_curve: cp.Expression
 
     def __init__(
         self, model: IsingModel, side: str, make_map: Callable[..., FerromagnetMap], name: str
@@ -68,18 +56,25 @@ class TangentProgram(Program):
         self.side, self.rounds = side, 0
         self._map = make_map(self.free_model, "the convex program")
         self._z = cp.Variable(len(self._map.start), name=name)
-        self._tangent = _Tangent(self._map, self._z, "tangent")
+        self._tangent = Tangent(self._map, self._z, "tangent")
         self._tangents = [self._tangent]
+        self._old_cuts: list[cp.Constraint] = []
+        self._box = StepLimits(self._z)
         self.constraints = self._formulate()
         goal = cp.Maximize if side == "post" else cp.Minimize
-        self.problem = RefiningProblem(goal(cp.sum(self._z)), self.all_constraints)
-        self.problem.refine = self._run
+        self._pose(goal(cp.sum(self._z)), {})
 
     @abstractmethod
     def _formulate(self) -> dict[str, cp.Constraint]:
-        """Set the public expressions, and `_under_curve`, which the cuts bound. Return the constraints."""
+        """Set the public expressions and `_under_curve`, and return the constraints."""
 
-    _under_curve: cp.Expression
+    @property
+    def duals(self) -> dict[str, Any]:
+        duals = super().duals
+        if self._has_solution and duals[self._cut_name] is not None:
+            # The curve's price is spread over its tangents, old and new.
+            duals[self._cut_name] = sum((cut.dual_value for cut in self._old_cuts), duals[self._cut_name])
+        return duals
 
     def _by_side(self, smaller_on_post: cp.Expression, other: cp.Expression) -> cp.Constraint:
         return smaller_on_post <= other if self.side == "post" else smaller_on_post >= other
@@ -87,32 +82,49 @@ class TangentProgram(Program):
     def _point(self) -> Floats:
         return np.maximum(self._z.value, 0)
 
-    def _run(self, solver: str, settings: dict[str, Any]) -> None:
-        old_cuts: list[cp.Constraint] = []
+    def _run(self, solver: str, settings: Settings) -> None:
         self._restart()
+        if self.user_constraints and self.side == "pre":
+            self._descend(solver, settings)
+        stalls = 0
         for self.rounds in range(1, _MOST_ROUNDS + 1):
-            self.problem.restate(self.all_constraints + old_cuts)
-            # Compiling for Parameters would cost more than it saves in these few solves.
-            self._solve_round(solver, {"ignore_dpp": True} | settings)
+            self._solve_round(solver, settings)
             z = self._point()
             step = np.abs(z - self._tangent.point).max(initial=0)
             logger.info("linear program %d moved by %.1e", self.rounds, step)
-            if self._is_finished(z, step) or self.rounds == _MOST_ROUNDS or out_of_time():
+            stalls += bool(self.user_constraints) and has_stalled(self.problem)
+            is_spent = self.rounds == _MOST_ROUNDS or stalls == _MOST_STALLS or out_of_time()
+            if is_spent or self._is_finished(z, step):
                 break
             if self.user_constraints and self.side == "post":
-                old_cuts.append(self._under_curve <= _frozen(self._tangent, self._map.argument(self._z)))
+                self._old_cuts.append(self._under_curve <= self._tangent.frozen())
+            if self.user_constraints and self.rounds >= _FREE_ROUNDS:
+                self._box.follow(z, z - self._tangent.point)
             for tangent in self._tangents:
                 tangent.move_to(z)
 
-    def _solve_round(self, solver: str, settings: dict[str, Any]) -> None:
+    def _descend(self, solver: str, settings: Settings) -> None:
+        """Go down to the optimum without added constraints. Higher tangents cut off the low part of S_pre."""
+        for _ in range(_USUAL_ROUNDS):
+            run_solver(cp.Problem(self.problem.objective, [*self.constraints.values()]), solver, settings)
+            z, last = self._point(), self._tangent.point
+            for tangent in self._tangents:
+                tangent.move_to(z)
+            if np.abs(z - last).max(initial=0) <= 1000 * _LAST_STEP or out_of_time():
+                return
+
+    def _solve_round(self, solver: str, settings: Settings) -> None:
         try:
-            run_solver(self.problem, solver, settings)
-        except ConvergenceError as error:
-            if not self.user_constraints or self.problem.status not in cp.settings.INF_OR_UNB:
+            self._solve_plain(self._plain_problem(*self._old_cuts, *self._box.constraints), solver, settings)
+        except InfeasibleError as error:
+            if not self.user_constraints:
                 raise
-            raise ConvergenceError(f"{error}. {_REACH[self.side]}") from None
+            if not self._box.widen(self._tangent.point):
+                raise InfeasibleError(f"{error}. {_REACH[self.side]}") from None
+            self._solve_round(solver, settings)
 
     def _restart(self) -> None:
+        self._old_cuts, self._box = [], StepLimits(self._z)
         self._tangent.move_to(self._map.start)
 
     def _is_finished(self, z: Floats, step: float) -> bool:
@@ -135,30 +147,18 @@ class TangentProgram(Program):
         surplus = z - self._map(z)
         if not self.user_constraints:
             return max(_relative(surplus, z), self._distance_from_step(z))
-        misses = [self._violation()]
+        misses = [self._violation(), self._box.pressure() ** 2]
         exact = self._tangents if self.side == "pre" else self._tangents[1:]
-        misses += [each.excess(z).max(initial=0) for each in exact if self._relies_on(each)]
+        misses += [each.excess(z).max(initial=0) for each in exact if each.is_in(self.problem)]
         return float(max(_relative(np.maximum(surplus if self.side == "post" else -surplus, 0), z), *misses))
-
-    def _relies_on(self, tangent: _Tangent) -> bool:
-        return any(each is tangent.slopes for each in self.problem.parameters())
 
     def _read_estimate(self) -> Estimate:
         z, constrained = self._point(), bool(self.user_constraints)
         miss = self._miss(z)
         if constrained:
-            miss = max(miss, self._slackness() / max(1, z.sum()))
-        converged = bool(miss <= TOLERANCE)
-        return self._map.estimate(
-            z,
-            method="conic",
-            iterations=self.rounds,
-            converged=converged,
-            is_global=converged and not constrained,
-            tolerance=TOLERANCE,
-            note="under added constraints" * constrained if converged else f"its residual is {miss:.1e}",
-            **self._status(),
-        )
+            miss = max(miss, self._slackness(*self._old_cuts) / max(1, z.sum()))
+        verdict = self._verdict(miss <= TOLERANCE, f"its residual is {miss:.1e}")
+        return self._map.estimate(z, iterations=self.rounds, tolerance=TOLERANCE, **verdict, **self._status())
 
     def _status(self) -> dict[str, Any]:
         return {}
@@ -166,6 +166,8 @@ class TangentProgram(Program):
 
 class MeanFieldProgram(TangentProgram):
     """z is the vector x of means, and the map is tanh(Jx + h)."""
+
+    _cut_name = "map"
 
     def __init__(self, model: IsingModel, side: str) -> None:
         super().__init__(model, side, MeanFieldMap, "x")
@@ -187,6 +189,7 @@ class BetheProgram(TangentProgram):
     """
 
     _map: BetheMap
+    _cut_name = "tangents"
 
     def __init__(self, model: IsingModel, side: str) -> None:
         super().__init__(model, side, BetheMap, "cavity")
@@ -198,7 +201,7 @@ class BetheProgram(TangentProgram):
         sent, totals = cp.Variable(cavity.size, name="sent"), cp.Variable(n, name="totals")
         self._under_curve = sent
         # `totals` may be slack, so a constraint on it would not bind the means. These follow λ exactly.
-        self._tangents.append(_Tangent(bethe, cavity, "mean"))
+        self._tangents.append(Tangent(bethe, cavity, "mean"))
         own_totals = cp.multiply(bethe.signs, bethe.h + arriving @ self._tangents[1].expression)
         self.cavity_fields = cp.multiply(bethe.z_signs, cavity)
         self.total_fields = self._with_fixed_spins(own_totals, fixed_at=SATURATED)
@@ -217,9 +220,9 @@ class BetheProgram(TangentProgram):
         # The tangent at 0 is exact at 0, so that a cap on a mean is feasible from the first round.
         self._tangents[1].move_to(np.zeros(self._z.size))
 
-    def _run(self, solver: str, settings: dict[str, Any]) -> None:
+    def _run(self, solver: str, settings: Settings) -> None:
         super()._run(solver, settings)
-        if not self._relies_on(self._tangents[1]):
+        if not self._tangents[1].is_in(self.problem):
             self._tangents[1].move_to(self._point())
 
     def _status(self) -> dict[str, Any]:
@@ -230,10 +233,6 @@ def _field_of_mean(means: Floats) -> Floats:
     # No finite field gives ±1; this one is beyond any that a solver could meet.
     with np.errstate(divide="ignore"):
         return np.clip(np.arctanh(np.clip(means, -1, 1)), -1e6, 1e6)
-
-
-def _frozen(tangent: _Tangent, argument: cp.Expression) -> cp.Expression:
-    return cp.multiply(tangent.slopes.value, argument) + tangent.intercepts.value
 
 
 def _relative(errors: Floats, z: Floats) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import cvxpy as cp
 import numpy as np
@@ -11,39 +11,28 @@ import scipy.sparse as sp
 
 from convexising.core import walsh
 from convexising.core.arrays import Floats
-from convexising.core.errors import ConvergenceError, InputError
+from convexising.core.errors import InputError
 from convexising.core.family import ABSENT
 from convexising.core.hierarchy import Hierarchy
 from convexising.core.model import IsingModel
-from convexising.core.progress import out_of_time
 from convexising.core.resources import require_memory
-from convexising.relaxations.program import TOLERANCE, Program, RefiningProblem, run_solver
+from convexising.relaxations.concave_program import ConcaveProgram
+from convexising.relaxations.program import TOLERANCE
 from convexising.relaxations.sherali_adams.sizes import conic_memory
 from convexising.relaxations.sherali_adams.values import DualPoint, HierarchyEstimate, Objective, square_root
+from convexising.relaxations.solvers import Settings
 
 if TYPE_CHECKING:
     from convexising.relaxations.sherali_adams.definition import SheraliAdams
 
-# On many exponential cones Clarabel can stall, and SCS needs far too long for more digits than are asked.
 # ECOS loses its way on a few models in a hundred, and the same cones at another scale lead it by another.
-_CAUTIOUS = {"min_switch_step_length": 1e-3, "min_terminate_step_length": 1e-7, "max_iter": 400}
-_ATTEMPTS: dict[str, list[dict[str, Any]]] = {
-    "CLARABEL": [
-        {},
-        _CAUTIOUS | {"max_step_fraction": 0.8, "warm_start": False},
-        _CAUTIOUS | {"max_step_fraction": 0.9, "equilibrate_enable": False, "warm_start": False},
-    ],
-    "ECOS": [
-        {"abstol": eps, "reltol": eps, "feastol": eps, "cone_scale": scale}
-        for eps, scale in ((1e-7, 1.0), (1e-8, 8.0), (1e-10, 0.25))
-    ],
-    "SCS": [
-        {"eps_abs": eps, "eps_rel": eps, "warm_start": True} for eps in (1e-6, 3e-7, 1e-7, 3e-8, 1e-8, 1e-9)
-    ],
-}
+_ECOS_ATTEMPTS: list[Settings] = [
+    {"abstol": eps, "reltol": eps, "feastol": eps, "cone_scale": scale}
+    for eps, scale in ((1e-7, 1.0), (1e-8, 8.0), (1e-10, 0.25))
+]
 
 
-class SheraliAdamsProgram(Program):
+class SheraliAdamsProgram(ConcaveProgram):
     """Maximise Ẽf + entropy over the moments of the family.
 
     The constraints are "tables" (p_T ≥ 0 on the maximal sets), "conditionals" (the exponential cones that
@@ -55,6 +44,8 @@ class SheraliAdamsProgram(Program):
         energy: Ẽf.
         entropy: The bound on entropy.
     """
+
+    _attempts = ConcaveProgram._attempts | {cp.ECOS: _ECOS_ATTEMPTS}
 
     def __init__(self, model: IsingModel, relaxation: SheraliAdams) -> None:
         super().__init__(model)
@@ -74,47 +65,28 @@ class SheraliAdamsProgram(Program):
         given = tables[np.tile(contexts.parent, 2)]
         sums = bound.members[:, np.tile(contexts.conditional, 2)]
 
-        # CVXPY has no empty variables, so a model without spins gets an idle one in each place.
-        self._unknowns = cp.Variable(max(len(family) - 1, 1), name="moments")
-        terms = cp.Variable(max(joint.shape[0], 1), name="entropy_terms")
+        self._unknowns = cp.Variable(len(family) - 1, name="moments")
+        terms = cp.Variable(joint.shape[0], name="entropy_terms")
         least = cp.Variable(len(bound.group_starts), name="entropy")
-        self.moments = cp.hstack([np.ones(1), self._unknowns])[: len(family)]
+        scale = self._cone_scale = cp.Parameter(name="cone_scale", value=1.0)
+        self.moments = cp.hstack([np.ones(1), self._unknowns])
         self.energy = model.constant + self._objective.coefficients @ self.moments
         self.entropy = cp.sum(least)
-        self.means = self._with_fixed_spins(self.moments[1 : family.n + 1])
-        self._cones, self._cone_scale = (terms, joint @ self.moments, given @ self.moments), 1.0
-        if family.n:
-            self.constraints = {
-                "tables": tables[self._is_maximal] @ self.moments >= 0,
-                "conditionals": cp.ExpCone(*self._cones),
-                "entropy": least[bound.groups] <= sums @ terms,
-            }
-        else:
-            self.constraints = {"tables": cp.abs(self._unknowns) <= 1, "entropy": least <= 0}
+        self.means = self._with_fixed_spins(self._unknowns[: family.n])
+        cones = terms, joint @ self.moments, given @ self.moments
+        self.constraints = {
+            "tables": tables[self._is_maximal] @ self.moments >= 0,
+            "conditionals": cp.ExpCone(*(scale * part for part in cones)),
+            "entropy": least[bound.groups] <= sums @ terms,
+        }
         if hierarchy.moment_degree:
             self.constraints["moment_matrix"] = self.moments[hierarchy.moment_matrix] >> 0
-        self.problem = RefiningProblem(cp.Maximize(self.energy + self.entropy), self.all_constraints)
-        self.problem.refine = self._run
+        self._pose(cp.Maximize(self.energy + self.entropy), {})
 
-    def _run(self, solver: str, settings: dict[str, Any]) -> None:
-        """Go through the solver's attempts until our own gap is small. A user's settings get one attempt."""
-        attempts = [settings] if settings else _ATTEMPTS.get(solver, [{}])
-        self.problem.restate(self.all_constraints)
-        for attempt in attempts:
-            options = dict(attempt)
-            scale = options.pop("cone_scale", 1.0)
-            if self.free_model.n and scale != self._cone_scale:
-                self._cone_scale = scale
-                self.constraints["conditionals"] = cp.ExpCone(*(scale * part for part in self._cones))
-                self.problem.restate(self.all_constraints)
-            try:
-                run_solver(self.problem, solver, options)
-            except ConvergenceError:
-                if attempt is attempts[-1] or out_of_time() or self.problem.status == cp.INFEASIBLE:
-                    raise
-            else:
-                if attempt is attempts[-1] or out_of_time() or self._read_estimate().converged:
-                    return
+    def _solve_plain(self, plain: cp.Problem, solver: str, settings: Settings) -> None:
+        options = dict(settings)
+        self._cone_scale.value = options.pop("cone_scale", 1.0)
+        super()._solve_plain(plain, solver, options)
 
     @property
     def sets(self) -> list[tuple[Hashable, ...]]:
@@ -141,29 +113,16 @@ class SheraliAdamsProgram(Program):
         lower, dual = objective.primal_value(moments), self._dual_point()
         upper, balanced = objective.dual_value(dual)
         tolerance = TOLERANCE * max(1, abs(lower))
-        if self.user_constraints:
-            gap = self._constrained_gap(moments, lower, dual)
-            violation = self._violation()
-        else:
-            gap, violation = upper - lower, 0.0
-        converged = bool(abs(gap) <= tolerance and violation <= TOLERANCE)
-        note = f"the primal and dual values differ by {gap:.3g}, and {tolerance:.3g} is allowed"
-        if violation > TOLERANCE:
-            note = f"an added constraint is violated by {violation:.3g}"
-        is_bound = converged and not self.user_constraints
+        gap = self._constrained_gap(moments, lower, dual) if self.user_constraints else upper - lower
+        verdict = self._judged(gap, tolerance)
         return objective.estimate(
             moments,
             balanced,
-            value=self.model.constant + (upper if is_bound else lower),
-            kind="upper" if is_bound else "estimate",
+            value=self.model.constant + (upper if verdict["is_global"] else lower),
             gap=gap,
             relaxation=str(self.relaxation),
-            method="conic",
-            converged=converged,
-            is_global=is_bound,
             tolerance=tolerance,
-            iterations=self._solver_steps,
-            note="" if converged else note,
+            **verdict,
         )
 
     def _dual_point(self) -> DualPoint:
@@ -173,7 +132,7 @@ class SheraliAdamsProgram(Program):
             multipliers[self._is_maximal] = duals["tables"]
             # A cone's dual (−w, b, c) says that w times its term is at most b p(s_i, s_P) + c p(s_P).
             _, joint, given = (np.reshape(part, (2, -1)) for part in duals["conditionals"])
-            prices = self._cone_scale * (joint + given.sum(axis=0))
+            prices = self._cone_scale.value * (joint + given.sum(axis=0))
         squares = square_root(duals.get("moment_matrix", np.empty((0, 0))))
         return self._objective.priced(np.ravel(duals["entropy"]), prices, multipliers, squares)
 
@@ -181,7 +140,7 @@ class SheraliAdamsProgram(Program):
         """The duality gap with the user's constraints in the Lagrangian."""
         objective, constraints = self._objective, self.user_constraints.values()
         if not all(map(self._is_linear_in_moments, constraints)):
-            return self._complementarity(lower)
+            return self._slackness() + abs(self.problem.objective.value - self.model.constant - lower)
         bracket = objective.bracket(dual)
         least = np.minimum.reduceat(dual.multipliers, objective.hierarchy.starts[:-1])
         gap = bracket @ moments - least.sum() - lower
@@ -190,16 +149,6 @@ class SheraliAdamsProgram(Program):
         forces = np.ravel(slopes.toarray() if sp.issparse(slopes) else slopes)[: len(bracket) - 1]
         rest = bracket[1:] - forces
         return float(gap - penalty.value + np.abs(rest).sum() - rest @ moments[1:])
-
-    def _complementarity(self, lower: float) -> float:
-        """The gap if the duals balance, which for other cones only the solver can tell."""
-        # An interior-point solver's residuals fall with its slackness, but those of SCS need not.
-        is_interior = self.problem.solver_stats.solver_name != cp.SCS
-        if self.problem.status != cp.OPTIMAL and not (
-            is_interior and self.problem.status == cp.OPTIMAL_INACCURATE
-        ):
-            return np.inf
-        return self._slackness() + abs(self.problem.value - self.model.constant - lower)
 
     def _is_linear_in_moments(self, constraint: cp.Constraint) -> bool:
         return (

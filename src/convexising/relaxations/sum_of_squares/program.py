@@ -1,7 +1,5 @@
 """The sum-of-squares relaxation as a semidefinite program."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 
@@ -10,7 +8,9 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.proofs.quadratic_elimination import coefficient_matrix, dual_value
-from convexising.relaxations.program import TOLERANCE, Program
+from convexising.relaxations.concave_program import ConcaveProgram
+from convexising.relaxations.program import TOLERANCE
+from convexising.relaxations.solvers import Settings
 from convexising.relaxations.sum_of_squares.definition import SumOfSquares
 from convexising.relaxations.sum_of_squares.moment_matrix import primal_value, tangents
 
@@ -19,7 +19,7 @@ _NODES = 20
 _ADVICE = "use Newton, which solves the same program"
 
 
-class SumOfSquaresProgram(Program):
+class SumOfSquaresProgram(ConcaveProgram):
     """Maximise Ẽf + Σ H(√(1 − v_i)), with each v_i at most a Cholesky pivot of the moment matrix.
 
     The entropy is a quadrature of harmonic means, so one solve of `problem` gives the optimum.
@@ -41,8 +41,8 @@ class SumOfSquaresProgram(Program):
         moments = self.moment_matrix = cp.Variable((n + 1, n + 1), symmetric=True, name="moments")
         lower = cp.vec_to_upper_tri(cp.Variable((n + 1) * (n + 2) // 2, name="factor")).T
         pivots = cp.Variable(n + 1, name="pivots")
-        entropy, quadrature = _entropy(pivots)
-        self.variances = pivots[1:] if n else cp.Constant(np.zeros(0))
+        self.variances = pivots[1:]
+        entropies, quadrature = _entropy(self.variances)
         self.constraints = {
             "unit_diagonal": cp.diag(moments) == 1,
             "semidefinite": cp.bmat([[moments, lower], [lower.T, cp.diag(cp.diag(lower))]]) >> 0,
@@ -50,17 +50,15 @@ class SumOfSquaresProgram(Program):
             "entropy": quadrature,
         }
         energy = free.constant + cp.sum(cp.multiply(self._coefficients, moments)) / 2
-        self.problem = cp.Problem(
-            cp.Maximize(energy + (np.arange(n + 1) > 0) @ entropy), self.all_constraints
-        )
-        self.means = self._with_fixed_spins(moments[0, self._rows]) if n else cp.Constant(model.fixed)
+        self.means = self._with_fixed_spins(moments[0, self._rows])
+        self._pose(cp.Maximize(energy + cp.sum(entropies)), {})
 
     def _free_moment(self, spins: tuple[int, ...]) -> cp.Expression:
         if len(spins) == 2:
             return self.moment_matrix[self._rows[spins[0]], self._rows[spins[1]]]
         return super()._free_moment(spins)
 
-    def _run(self, solver: str, settings: dict[str, Any]) -> None:
+    def _run(self, solver: str, settings: Settings) -> None:
         if solver == "CLARABEL":
             # It factors a dense matrix with a row for each entry of the semidefinite block.
             n = self.free_model.n
@@ -77,28 +75,19 @@ class SumOfSquaresProgram(Program):
         gap = dual_value(acting, tangents(pivots)) - primal_value(acting, factor)
         gap += self._slackness() if self.user_constraints else 0.0
         value = primal_value(self._coefficients, factor)
-        missed = self._violation()
-        moved = np.abs(moments - self.moment_matrix.value).max() if self.user_constraints else 0.0
-        converged = bool(gap <= TOLERANCE * (1 + abs(value)) and max(missed, moved) <= TOLERANCE)
+        moved = np.abs(moments - self.moment_matrix.value).max()
         return Estimate(
             value=free.constant + value,
-            kind="upper" if converged and not self.user_constraints else "estimate",
             relaxation=self._name,
-            method="conic",
-            converged=converged,
-            is_global=converged and not self.user_constraints,
             tolerance=max(float(gap), 0.0),
-            iterations=self._solver_steps,
             model=free,
             means=moments[0, self._rows],
             correlations=moments[self._rows[free.edges[:, 0]], self._rows[free.edges[:, 1]]],
-            note=""
-            if converged
-            else f"the gap is {gap:.2g}, and constraints miss by {max(missed, moved):.2g}",
+            **self._judged(gap, TOLERANCE * (1 + abs(value)), moved),
         )
 
 
-def _entropy(variances: cp.Variable) -> tuple[cp.Expression, cp.Constraint]:
+def _entropy(variances: cp.Expression) -> tuple[cp.Expression, cp.Constraint]:
     """H(√(1 − v)) = ∫ v du / (1 + tanh u)(1 + v sinh²u) over u ≥ 0."""
     # Gauss's rule in exp(−u/4), which reaches u = 10.
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
