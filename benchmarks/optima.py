@@ -37,6 +37,10 @@ def many_digits(seed):
     for relaxation in RELAXATIONS:
         yield _certified("5×5 ferromagnet", families.ferromagnet(5, seed), relaxation, 1000, "no target")
         yield _certified("critical 40×40 corner grid", families.corner_grid(), relaxation, 100, "target 10 s")
+        critical = math.atanh(1 / 3) if relaxation.name == "bethe" else 1 / 4
+        for where, coupling in (("critical", critical), ("barely ordered", math.nextafter(critical, 1))):
+            torus = draw.lattice((100, 100), coupling, periodic=True)
+            yield _certified(f"{where} 100×100 torus with no field", torus, relaxation, 12, "no target")
 
 
 def many_spins(seed):

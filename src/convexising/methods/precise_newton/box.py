@@ -113,7 +113,7 @@ class _Refinement:
         with precision(64):
             width_bits, self._tiny = math.ceil(-float(width.log()) / math.log(2)), (width / 64).mid()
         self._least_bits = spare_bits(model) + width_bits
-        # At criticality the gains at z are about 1 / z². Most models are further from it than this cap.
+        # At criticality the gains at z are about 1 / z², but rounding keeps most models' below 2^104.
         self._critical_resolution = min(2 * width_bits + 20, 104)
 
     @property
@@ -141,25 +141,23 @@ class _Refinement:
         return self._descend(start, is_stale=True)
 
     def _descend(self, z: Balls, is_stale: bool) -> Box:
-        may_leap = True
         while True:
             require_time()
             if is_stale and not self._linearise(z):
                 raise SingularError
             with precision(self._bits):
                 step = self._linear.solve(self._map(z).z - z)
-                leap = _leap(z, step) if may_leap else None
+                leap = _leap(z, step, self._model.h.any())
                 z, size = _not_below_zero(z + step), largest(step)
                 logger.info("Newton step of size %s", size.str(2, radius=False))
                 if (box := self._box_around(z, size)) is not None:
                     return box
                 if not size > arb(2) ** (self._resolution - self._bits) * (1 + largest(z)):
                     raise SingularError
-                # A step changes the matrix by about its size, and that is magnified by the gains.
-                is_stale = size * self._gain > 1e-8
+                # A step changes the matrix by its size times the bend, and that is magnified by the gains.
+                is_stale = size * _bend(z) * self._gain > 1e-8
             if leap is not None:
-                may_leap = self._linearise(leap)
-                z, is_stale = (leap, False) if may_leap else (z, True)
+                z, is_stale = (leap, False) if self._linearise(leap) else (z, True)
 
     def _linearise_without_pins(self, z: Balls) -> bool:
         most_pins, self._most_pins = self._most_pins, 0
@@ -200,7 +198,7 @@ class _Refinement:
     def _box_around(self, z: Balls, last_step: arb) -> Box | None:
         # A small z needs no lower end but 0. Otherwise the map's curvature over the box must not use up ε.
         is_small = largest(z) < self._width / 2
-        curvature = 16 * (1 + _largest_degree(self._model))
+        curvature = 16 * (1 + _largest_degree(self._model)) * _bend(z)
         reach = self._width / 2 if is_small else (self._width / 2).min(1 / (curvature * self._gain))
         if not is_small and not last_step < 1e6 * reach:
             return None
@@ -211,13 +209,20 @@ class _Refinement:
         return Box(lower, upper, self._bits + 8) if holds else None
 
 
-def _leap(z: Balls, step: Balls) -> Balls | None:
-    """A point much nearer to z*, if the step is the −z/3 that Newton takes far above a triple root.
+def _leap(z: Balls, step: Balls, has_field: bool) -> Balls | None:
+    """A point much nearer to z*, if the step is about the −z/3 that Newton takes far above a triple root.
 
-    What three steps would leave of z is a share of at least about (z* / z)³, with a field or without.
+    For a cubic map, three such steps leave a share ⅔ (z* / z)² of z, or with a field at least (z* / z)³.
     """
-    share = float(largest(z + 3 * step) / largest(z)) ** (1 / 3)
-    return _not_below_zero((z + step) * max(2 * share, 1e-4)) if share < 0.3 else None
+    left = float(largest(z + 3 * step) / largest(z))
+    ratio = left ** (1 / 3) if has_field else math.sqrt(1.5 * left)
+    # z + step is ⅔ of z, and nearer to the shape of z*.
+    return _not_below_zero((z + step) * max(1.5 * ratio, 1e-4)) if ratio < 0.5 else None
+
+
+def _bend(z: Balls) -> arb:
+    """About the curve's greatest second derivative up to z."""
+    return (2 * largest(z)).min(1)
 
 
 def _not_below_zero(values: Balls) -> Balls:

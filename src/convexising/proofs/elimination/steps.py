@@ -14,15 +14,7 @@ from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
 from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination import tables
-from convexising.proofs.elimination.tables import (
-    ADD,
-    COPY,
-    SOFTPLUS_ERROR,
-    count_bits,
-    helper,
-    mask_of,
-    spread,
-)
+from convexising.proofs.elimination.tables import ADD, COPY, count_bits, helper, mask_of, spread
 
 WORK_TABLES, COUNTS = 6, 3
 # Rows of `State.work`. LOW ≤ field ≤ HIGH on the scope. GROUP is a sum of terms or of pieces on its way into
@@ -95,7 +87,7 @@ def eliminate(terms: Polynomial, state: State, first: int, end: int, upper: int)
             table[i] = max(high[i], -low[i]) if upper else max(max(low[i], -high[i]), 0.0)
         _log_2cosh(table[:entries], state.weights[step], scratch)
         _split(state, step, table, scratch)
-        error = 2 * UNIT * (size + 1) * (count + 2 * len(scope) + 4) + SOFTPLUS_ERROR
+        error = 2 * UNIT * (size + 1) * (count + 2 * len(scope) + 4) + tables.SOFTPLUS_ERROR
         # A NaN that `min` or `max` dropped is still in `size`, and fails this test.
         state.errors[step] += error if size < _LARGEST_FIELD else np.inf
 
