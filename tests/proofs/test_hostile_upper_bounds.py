@@ -15,12 +15,12 @@ import convexising as ci
 from convexising.certifying.hierarchy import points_of
 from convexising.core.errors import CertificateError, ConvergenceError, TooLargeError
 from convexising.core.family import Family, by_size
-from convexising.core.hierarchy import Hierarchy
 from convexising.proofs.claims.branched_squares import BranchedSquares
 from convexising.proofs.claims.rounding import RoundedMixture
 from convexising.proofs.claims.sherali_adams import SheraliAdamsPoints
 from convexising.proofs.claims.sum_of_squares import SumOfSquaresOptimum
 from convexising.proofs.claims.tree_reweighted import TreeReweightedOptimum
+from convexising.relaxations.sherali_adams.hierarchy import Hierarchy
 from tests.reference import random_model
 
 SCALES = [1e-300, 1e-160, 1e-9, 1.0, 40.0, 800.0, 1e17, 1e99]

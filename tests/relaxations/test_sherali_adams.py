@@ -6,8 +6,8 @@ import pytest
 
 import convexising as ci
 from convexising import SheraliAdams
+from convexising.comparing.levels import levels_that_fit
 from convexising.generators import lattice, normal, regular, ring
-from convexising.relaxations.sherali_adams.definition import levels_that_fit
 from tests.reference import brute_force, random_model
 
 SOLVERS = [name for name in ("CLARABEL", "ECOS", "SCS") if name in cp.installed_solvers()]

@@ -43,7 +43,7 @@ def test_an_unfit_solver_is_told_from_a_failed_one_whatever_cvxpy_says(monkeypat
 def test_an_unknown_setting_is_named_and_leaves_no_old_answer(solver):
     program = ci.MeanField().formulate(GRID)
     program.solve()
-    with pytest.raises(ci.ConvexisingError, match="nonesuch|scipy_options"):
+    with pytest.raises(ci.ConvexisingError, match=r"nonesuch|scipy_options"):
         program.solve(solver, nonesuch=3)
     with pytest.raises(ci.InputError, match="no solution yet"):
         program.estimate()

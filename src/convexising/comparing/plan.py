@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from convexising import generators
+from convexising.comparing.levels import levels_that_fit
 from convexising.comparing.tasks import Entry, level_of
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel, require_model
@@ -16,7 +17,7 @@ from convexising.methods.choices import Method
 from convexising.relaxations.fixed_point.bethe import Bethe
 from convexising.relaxations.fixed_point.mean_field import MeanField
 from convexising.relaxations.relaxation import Relaxation
-from convexising.relaxations.sherali_adams.definition import SheraliAdams, levels_that_fit
+from convexising.relaxations.sherali_adams.definition import SheraliAdams
 from convexising.relaxations.sum_of_squares.definition import SumOfSquares
 from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 from convexising.solving import require_arguments

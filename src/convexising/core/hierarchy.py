@@ -3,21 +3,19 @@
 The CVXPY program, the interior-point method and the checker all take the program from here.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from hashlib import sha256
 from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
-from convexising.core import entropy_bounds, walsh
-from convexising.core.arrays import Floats, Ints, sum_by
+from convexising.core import entropy_bounds
+from convexising.core.arrays import Ints
 from convexising.core.family import Family
 
 LARGEST_SET = 40  # no machine holds a larger table
-# Up to this many entries, a product with the transform's matrix beats the fast transform.
-_SMALL_TABLE = 128
 
 
 class Contexts(NamedTuple):
@@ -141,45 +139,3 @@ class Layout:
         bits = child_bit[conditional]
         minus = self.starts[scopes][conditional] + 2 * state - state % bits
         return Contexts(conditional, minus, minus + bits, self.starts[parents][conditional] + state)
-
-
-class Hierarchy(Layout):
-    """A layout with the solvers' arithmetic in doubles. The checker uses nothing from here on."""
-
-    def values(self, coefficients: Floats) -> Floats:
-        """Each table's polynomial, evaluated at each of its states."""
-        return self._transformed(walsh.to_tables, coefficients)
-
-    def coefficients(self, entries: Floats) -> Floats:
-        """The inverse of `values`."""
-        return self._transformed(walsh.to_coefficients, entries)
-
-    def tables(self, moments: Floats) -> Floats:
-        """p_T(s) = 2^−|T| Σ y_S Π s_i, for every table."""
-        return self.values(moments[self.slots]) * self.uniform
-
-    def polynomial(self, entries: Floats) -> Floats:
-        """The sum of one function on each table, by its coefficients. It is the adjoint of `tables`."""
-        return sum_by(self.slots, self.coefficients(entries), len(self.family))
-
-    def matrix_polynomial(self, matrix: Floats) -> Floats:
-        """The coefficients of Σ matrix[S, T] Π_S s Π_T s."""
-        return sum_by(self.moment_matrix.ravel(), matrix.ravel(), len(self.family))
-
-    @cached_property
-    def uniform(self) -> Floats:
-        return self.spread(1 / self.lengths)
-
-    def _transformed(self, transform: Callable[[Floats], Floats], entries: Floats) -> Floats:
-        result = np.empty(len(entries))
-        for block, target in zip(self.blocks(entries), self.blocks(result), strict=True):
-            if block.shape[1] <= _SMALL_TABLE:
-                np.matmul(block, _matrix(transform, block.shape[1]), out=target)
-            else:
-                target[...] = transform(block)
-        return result
-
-
-@cache
-def _matrix(transform: Callable[[Floats], Floats], length: int) -> Floats:
-    return transform(np.eye(length))

@@ -13,7 +13,8 @@ from scipy.special import entr
 from convexising.core import entropy_bounds, pinning, walsh
 from convexising.core.arrays import Floats, Ints, read_only, sum_by
 from convexising.core.errors import InputError, NotApplicableError, require_count
-from convexising.core.family import ABSENT, Family
+from convexising.core.family import Family
+from convexising.core.labelled_family import LabelledFamily
 from convexising.core.model import IsingModel
 from convexising.core.pseudo_distribution_input import Tables, from_joint, from_mapping, marginal
 
@@ -27,7 +28,7 @@ class PinnedSet(NamedTuple):
     spins: tuple[Hashable, ...]
 
 
-class PseudoDistribution:
+class PseudoDistribution(LabelledFamily):
     """A table for each set of a family closed under taking subsets. No distribution need match them all.
 
     Spins are named by label. A table has one axis for each spin, on which index 0 is −1 and 1 is +1.
@@ -46,12 +47,12 @@ class PseudoDistribution:
         fixed: Ints | None = None,
         family: Family | None = None,
     ) -> None:
-        self.labels = labels
-        self.fixed = read_only(np.zeros(len(labels), dtype=np.int8) if fixed is None else fixed)
-        self._free = np.flatnonzero(self.fixed == 0)
         # Tables, not moments, are kept, so that conditioning on a rare event stays accurate.
         self._tables = [block for block in tables if len(block.sets)]
-        self.family = family or Family(len(self._free), [block.sets for block in self._tables])
+        fixed = np.zeros(len(labels), dtype=np.int8) if fixed is None else fixed
+        if family is None:
+            family = Family(int((fixed == 0).sum()), [block.sets for block in self._tables])
+        super().__init__(labels, fixed, family)
 
     @classmethod
     def from_tables(
@@ -243,40 +244,9 @@ class PseudoDistribution:
         """These tables of `model.without_fixed()`, with the fixed spins back in their places."""
         return PseudoDistribution(model.labels, self._tables, model.fixed, self.family)
 
-    def positions(self, spins: Iterable[Hashable]) -> Ints:
-        """Where these spins stand among the free ones. Fixed spins are left out."""
-        indices = self._indices(spins)
-        return np.searchsorted(self._free, indices[self.fixed[indices] == 0])
-
-    def number(self, spins: Iterable[Hashable]) -> int:
-        """The number in `family` of the set of the free spins among these."""
-        return self._number(np.unique(self.positions(spins)))
-
-    def names(self, positions: Ints) -> tuple[Hashable, ...]:
-        """The labels of the free spins at these positions."""
-        return tuple(self.labels[spin] for spin in self._free[positions].tolist())
-
     def __repr__(self) -> str:
         tables = f"{self.family.is_maximal.sum()} tables of up to {self.family.largest}"
         return f"PseudoDistribution({len(self.labels)} spins, {tables})"
-
-    @cached_property
-    def _index_by_label(self) -> dict[Hashable, int]:
-        return {label: index for index, label in enumerate(self.labels)}
-
-    def _indices(self, spins: Iterable[Hashable]) -> Ints:
-        if not isinstance(spins, Iterable):
-            raise InputError(f"expected a list of spin labels, not {spins!r}")
-        try:
-            return np.array([self._index_by_label[label] for label in spins], dtype=np.int64)
-        except KeyError as error:
-            raise InputError(f"no table holds a spin labelled {error.args[0]!r}") from None
-
-    def _number(self, positions: Ints) -> int:
-        number = int(self.family.find(np.sort(positions)[None])[0])
-        if number == ABSENT:
-            raise NotApplicableError(f"no table holds all of the spins {self.names(positions)}")
-        return number
 
     def _free_table(self, positions: Ints) -> Floats:
         self._number(positions)

@@ -123,7 +123,4 @@ def from_joint(
 def _gibbs_distribution(model: IsingModel) -> Floats:
     advice = "solve a SheraliAdams relaxation instead"
     require_memory(_BYTES_FOR_AN_ENTRY << min(model.n, 99), f"listing the states of {model.n} spins", advice)
-    coefficients = np.zeros(1 << model.n)
-    for spins, values in model.blocks:
-        coefficients[(1 << (model.n - 1 - spins)).sum(axis=1)] = values
-    return softmax(walsh.to_tables(coefficients))
+    return softmax(walsh.tabulate(model.n, model.blocks))

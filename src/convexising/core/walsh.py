@@ -4,7 +4,7 @@ A table over k spins has 2^k entries. The last spin varies fastest, and state 0 
 indexed the same way, with a set bit meaning that the spin is in the term.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -20,6 +20,13 @@ def bits(k: int) -> Ints:
 def states(k: int) -> Floats:
     """Row t holds the ±1 state at table index t."""
     return 2.0 * bits(k) - 1.0
+
+
+def subsets_of_size(k: int, size: int) -> tuple[Ints, Ints]:
+    """The table indices of the subsets of this size, and the positions of the spins in each."""
+    members = bits(k)
+    indices = np.flatnonzero(members.sum(axis=1) == size)
+    return indices, np.nonzero(members[indices])[1].reshape(len(indices), size)
 
 
 def _halves(array: Floats) -> Iterator[tuple[Floats, Floats]]:
@@ -44,12 +51,18 @@ def to_tables(coefficients: Floats) -> Floats:
     return result
 
 
+def tabulate(k: int, blocks: Iterable[Terms]) -> Floats:
+    """The table of a polynomial in k spins, in which no term is repeated."""
+    coefficients = np.zeros(1 << k)
+    for spins, values in blocks:
+        coefficients[(1 << (k - 1 - spins)).sum(axis=1)] = values
+    return to_tables(coefficients)
+
+
 def expand(scopes: Ints, tables: Floats) -> Iterator[Terms]:
     """The terms of Σ_a tables[a](s[scopes[a]]), for scopes of one size."""
-    members = bits(scopes.shape[1]).astype(bool)
-    coefficients, degrees = to_coefficients(tables), members.sum(axis=1)
+    coefficients = to_coefficients(tables)
     for degree in range(scopes.shape[1] + 1):
-        subsets = np.flatnonzero(degrees == degree)
-        columns = np.nonzero(members[subsets])[1].reshape(len(subsets), degree)
+        subsets, columns = subsets_of_size(scopes.shape[1], degree)
         factor, subset = np.nonzero(coefficients[:, subsets])
         yield Terms(scopes[factor[:, None], columns[subset]], coefficients[factor, subsets[subset]])

@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -90,18 +91,19 @@ class Program(ABC):
 
     def _pose(self, objective: cp.Maximize | cp.Minimize, added: dict[str, cp.Constraint]) -> None:
         """Make a new `problem`, since CVXPY's cannot change. An older one still solves as it was posed."""
-        problem = RefiningProblem(objective, [*self.constraints.values(), *added.values()])
+        self.problem = RefiningProblem(objective, [*self.constraints.values(), *added.values()])
+        self.problem.refine = partial(self._refine, self.problem, added)
+        self.user_constraints = added
 
-        def refine(solver: str, settings: Settings) -> Estimate:
-            self.problem, self.user_constraints = problem, added
-            # A solve that fails must not leave the answer of the one before.
-            for variable in problem.variables():
-                variable.value = None
-            self._run(solver, settings)
-            return self.estimate()
-
-        problem.refine = refine
+    def _refine(
+        self, problem: RefiningProblem, added: dict[str, cp.Constraint], solver: str, settings: Settings
+    ) -> Estimate:
         self.problem, self.user_constraints = problem, added
+        # A solve that fails must not leave the answer of the one before.
+        for variable in problem.variables():
+            variable.value = None
+        self._run(solver, settings)
+        return self.estimate()
 
     @abstractmethod
     def _run(self, solver: str, settings: Settings) -> None:
@@ -156,7 +158,7 @@ class Program(ABC):
         return self.means[int(self.model.free_spins[spins[0]])]
 
     def _verdict(self, converged: bool, shortfall: str) -> dict[str, Any]:
-        """The fields of an estimate that say how the solve ended. Added constraints may cut off the optimum."""
+        """An estimate's fields on how the solve ended. Added constraints may cut off the optimum."""
         return {
             "method": "conic",
             "converged": bool(converged),

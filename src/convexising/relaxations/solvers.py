@@ -107,6 +107,9 @@ def _call(problem: cp.Problem, solver: str, settings: Settings) -> None:
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
             problem.solve(solver=solver, **options)
     except (TypeError, ValueError, cp.error.ParameterError) as error:
+        if problem.solver_stats:
+            # The solver did run, and ended with a status that CVXPY does not know.
+            raise ConvergenceError(f"{solver} failed without a usable point") from error
         raise InputError(f"{solver} refuses a setting or a constraint: {error}") from error
     except cp.SolverError as error:
         stats = problem.solver_stats

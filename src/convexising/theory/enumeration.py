@@ -10,7 +10,7 @@ from convexising.core.arrays import Floats
 from convexising.core.errors import InputError, TooLargeError
 from convexising.core.model import IsingModel
 from convexising.core.validation import real_array
-from convexising.core.walsh import states, to_tables
+from convexising.core.walsh import states, tabulate
 
 MOST_SPINS = 20
 
@@ -26,11 +26,7 @@ class Enumeration(NamedTuple):
     def of(cls, model: IsingModel, purpose: str) -> "Enumeration":
         if model.n > MOST_SPINS:
             raise TooLargeError(f"{purpose} lists every state, so it takes {MOST_SPINS} spins, not {model.n}")
-        coefficients = np.zeros(1 << model.n)
-        coefficients[0] = model.constant
-        for block in model.blocks:
-            coefficients[(1 << model.n - 1 - block.spins).sum(axis=1)] = block.coefficients
-        f = to_tables(coefficients)
+        f = model.constant + tabulate(model.n, model.blocks)
         return cls(states(model.n), f, log_softmax(f))
 
     def covariance(self, probabilities: Floats) -> Floats:

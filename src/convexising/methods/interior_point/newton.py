@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from convexising.core.arrays import Floats
-from convexising.core.hierarchy import Hierarchy
 from convexising.methods.interior_point.point import Point, Products
 from convexising.methods.interior_point.systems import Curvature, System
+from convexising.relaxations.sherali_adams.hierarchy import Hierarchy
 from convexising.relaxations.sherali_adams.values import Objective
 
 _MOST_REFINEMENTS = 12

@@ -14,9 +14,9 @@ import scipy.sparse as sp
 from scipy.linalg import blas, cho_solve, solve_triangular
 
 from convexising.core.arrays import Floats, Ints
-from convexising.core.hierarchy import Hierarchy
 from convexising.methods.interior_point import kernels
 from convexising.relaxations.sherali_adams.fronts import Front, last_spins, private_sets
+from convexising.relaxations.sherali_adams.hierarchy import Hierarchy
 
 
 class Curvature(NamedTuple):

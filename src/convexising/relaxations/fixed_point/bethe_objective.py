@@ -11,7 +11,7 @@ from convexising.core.arrays import Floats, in_chunks, sum_by
 from convexising.core.estimate import Estimate, Kind
 from convexising.core.functions import LOG2, log_2cosh
 from convexising.graphs.flips import attractive_signs
-from convexising.relaxations.fixed_point.factor_graph import FactorGraph, TableFactors, subsets_of_size
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph, TableFactors
 
 # Beyond this, 1 + e^{−2x} is 1 in doubles.
 SATURATED = 20.0
@@ -85,7 +85,7 @@ def _table_beliefs(factors: TableFactors, cavity: Floats) -> tuple[Floats, Float
     halves = [logsumexp(logits.reshape(count, 1 << column, 2, -1), axis=(1, 3)) for column in range(arity)]
     sent = np.column_stack([(half[:, 1] - half[:, 0]) / 2 for half in halves]) - cavity
     moments = walsh.to_coefficients(np.exp(logits - log_z[:, None] + arity * LOG2))
-    return log_z, sent, moments[:, subsets_of_size(arity, 2)[0]]
+    return log_z, sent, moments[:, walsh.subsets_of_size(arity, 2)[0]]
 
 
 def table_slopes(factors: TableFactors, cavity: Floats) -> Floats:

@@ -21,13 +21,6 @@ class TableFactors(NamedTuple):
     edges: Ints
 
 
-def subsets_of_size(arity: int, size: int) -> tuple[Ints, Ints]:
-    """The table indices of a scope's subsets of this size, and the columns in each."""
-    members = walsh.bits(arity)
-    indices = np.flatnonzero(members.sum(axis=1) == size)
-    return indices, np.nonzero(members[indices])[1].reshape(-1, size)
-
-
 class FactorGraph:
     """A model's factors, and its slots: one for each spin of each factor.
 
@@ -92,7 +85,7 @@ def _share(terms: Terms, scopes: list[Ints], coefficients: list[Floats]) -> tupl
     """
     if not scopes:
         return np.ones(len(terms.spins), dtype=bool), []
-    subsets = [subsets_of_size(block.shape[1], terms.degree) for block in scopes]
+    subsets = [walsh.subsets_of_size(block.shape[1], terms.degree) for block in scopes]
     rows = [
         block[:, columns].reshape(-1, terms.degree)
         for block, (_, columns) in zip(scopes, subsets, strict=True)

@@ -26,9 +26,9 @@ from convexising.relaxations.fixed_point.tangent import Tangent
 from convexising.relaxations.program import TOLERANCE, Program
 from convexising.relaxations.solvers import InfeasibleError, Settings, has_stalled, run_solver
 
-# Under added constraints, steps are limited after the first of these counts, and less is asked after the second.
-_FREE_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 8, 20, 200
-_MOST_STALLS = 5
+_MOST_ROUNDS = 200
+# Under added constraints, steps are limited after the free rounds, and less is asked after the usual ones.
+_FREE_ROUNDS, _USUAL_ROUNDS, _MOST_STALLS = 8, 20, 5
 # Newton converges quadratically, so the error after a step this short is far inside the tolerance.
 _LAST_STEP = 1e-6
 # What solvers can deliver. At criticality the residual gets here before the steps get short.

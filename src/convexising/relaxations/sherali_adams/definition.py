@@ -13,13 +13,14 @@ import numpy as np
 from convexising.core.arrays import Ints
 from convexising.core.errors import InputError, NotApplicableError, TooLargeError, require_count
 from convexising.core.family import Family, all_sets, by_size
-from convexising.core.hierarchy import LARGEST_SET, Hierarchy, describe_program, entries_of_family
+from convexising.core.hierarchy import LARGEST_SET, describe_program, entries_of_family
 from convexising.core.model import IsingModel
 from convexising.core.pseudo_distribution_input import checked_sets
 from convexising.core.resources import default_memory, format_bytes, require_memory
 from convexising.relaxations.relaxation import Relaxation
 from convexising.relaxations.sherali_adams import sizes
 from convexising.relaxations.sherali_adams.fronts import Plan, plan
+from convexising.relaxations.sherali_adams.hierarchy import Hierarchy
 from convexising.relaxations.sherali_adams.sets import cardinality_order, default_order, sets_of_width
 
 if TYPE_CHECKING:
@@ -189,39 +190,3 @@ class SheraliAdams(Relaxation):
 
 def _digest(*parts: object) -> str:
     return sha256(repr(parts).encode()).hexdigest()[:8]
-
-
-def levels_that_fit(model: IsingModel, seconds: float) -> list[SheraliAdams]:
-    """Widths, if the model is sparse, and levels that `InteriorPoint` solves in about `seconds` in all."""
-    model = model.without_fixed()
-    chosen: list[SheraliAdams] = []
-    limit = default_memory()
-
-    def take(relaxation: SheraliAdams, cost: sizes.Cost) -> bool:
-        nonlocal seconds
-        if cost.seconds > seconds or cost.memory > limit:
-            return False
-        seconds -= cost.seconds
-        chosen.append(relaxation)
-        return True
-
-    is_sparse = model.n > 8 and sum(len(block.spins) for block in model.blocks[1:]) <= 4 * model.n
-    lowest = max(model.degree, 2)
-    for width in range(lowest - 1, lowest + 4, 2) if is_sparse else ():
-        if sizes.least_seconds_for_width(model.n, width) > seconds:
-            break
-        relaxation = SheraliAdams(width=width)
-        try:
-            hierarchy = relaxation.hierarchy(model)
-        except TooLargeError:
-            break
-        if not take(relaxation, plan(hierarchy, limit).cost) or hierarchy.family.largest <= width:
-            break
-    for level in range(lowest, max(min(lowest + 2, model.n), lowest) + 1):
-        fitting = (
-            take(SheraliAdams(level, j), sizes.level_cost(model.n, level, j, None, conic=False))
-            for j in (level - 1, level - 2)
-        )
-        if not any(fitting) or is_sparse:
-            break
-    return chosen

@@ -1,7 +1,8 @@
 """The plan for factoring a chain-rule program's sparse matrix, as a tree of small dense ones.
 
 Moments are eliminated with their last spin in the chain rule's order, so the tree follows bucket
-elimination on the tables' graph, and its cost is known before any matrix exists.
+elimination on the tables' graph, and its cost is known before any matrix exists. `InteriorPoint` follows the
+plan. The CVXPY program is sized by it too, which is why it stands here and not with that method.
 """
 
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ import numpy as np
 
 from convexising.core.arrays import Flags, Ints
 from convexising.core.family import Family
-from convexising.core.hierarchy import Hierarchy
 from convexising.proofs.claim import Cost
 from convexising.relaxations.sherali_adams import sizes
+from convexising.relaxations.sherali_adams.hierarchy import Hierarchy
 
 _SECONDS_FOR_A_FRONT = 2e-4
 _SECONDS_FOR_A_FRONT_ENTRY = 4e-9

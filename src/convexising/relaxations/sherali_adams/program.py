@@ -13,11 +13,11 @@ from convexising.core import walsh
 from convexising.core.arrays import Floats
 from convexising.core.errors import InputError
 from convexising.core.family import ABSENT
-from convexising.core.hierarchy import Hierarchy
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.relaxations.concave_program import ConcaveProgram
 from convexising.relaxations.program import TOLERANCE
+from convexising.relaxations.sherali_adams.hierarchy import Hierarchy
 from convexising.relaxations.sherali_adams.sizes import conic_memory
 from convexising.relaxations.sherali_adams.values import DualPoint, HierarchyEstimate, Objective, square_root
 from convexising.relaxations.solvers import Settings

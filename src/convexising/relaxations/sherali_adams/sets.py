@@ -11,7 +11,6 @@ import numpy as np
 from convexising.core.arrays import Ints
 from convexising.core.family import Family
 from convexising.core.model import IsingModel
-from convexising.graphs.orders import WIDEST, Graph, find_order, sweep
 
 # How much weaker than tanh |J| a pull is taken to be, so that near spins count for more than far ones.
 _FADING = 0.5
@@ -19,6 +18,8 @@ _FADING = 0.5
 
 def default_order(model: IsingModel, width: int) -> Ints:
     """The reverse of an elimination order that drops no link, or else of a cheap one."""
+    from convexising.graphs.orders import WIDEST, Graph, find_order, sweep  # it loads numba
+
     # The order is part of the program, so the search must not see the caller's time limit.
     found = Context().run(find_order, model, min(width, WIDEST)) or Context().run(find_order, model, effort=0)
     return (sweep(Graph.of_model(model)) if found is None else found.spins)[::-1].astype(np.int64)

@@ -10,9 +10,9 @@ from scipy.special import entr
 from convexising.core.arrays import Floats, sum_by
 from convexising.core.estimate import Estimate
 from convexising.core.functions import log_2cosh
-from convexising.core.hierarchy import Hierarchy
 from convexising.core.model import IsingModel
 from convexising.core.pseudo_distribution import PseudoDistribution
+from convexising.relaxations.sherali_adams.hierarchy import Hierarchy
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _LEAST_WEIGHT = 1e-100
