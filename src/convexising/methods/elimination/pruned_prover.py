@@ -87,7 +87,7 @@ class PrunedProver(Prover):
         growth = room if room <= _MOST_GROWTH else min(_MOST_GROWTH, room / 10)
         last_price = last.price or last.loss / last.work[-1]
         price = last_price / growth**self._exponent
-        width = min(int(last.claim.widths.max() + math.log2(growth)) + 3, self._widest)
+        width = min(int(np.asarray(last.claim.widths).max() + math.log2(growth)) + 3, self._widest)
         timetable = last.work * (growth * last.seconds / last.work[-1])
         order = last.claim.order.astype(np.int64)
         found = search_scopes(self.model, order, width, self.memory / 4, price, timetable)

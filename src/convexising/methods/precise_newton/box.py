@@ -147,7 +147,7 @@ class _Refinement:
                 raise SingularError
             with precision(self._bits):
                 step = self._linear.solve(self._map(z).z - z)
-                leap = _leap(z, step, self._model.h.any())
+                leap = _leap(z, step, bool(self._model.h.any()))
                 z, size = _not_below_zero(z + step), largest(step)
                 logger.info("Newton step of size %s", size.str(2, radius=False))
                 if (box := self._box_around(z, size)) is not None:

@@ -8,6 +8,7 @@ inner loops vectorise.
 """
 
 import math
+from typing import cast
 
 import numpy as np
 from numba import uint64
@@ -18,8 +19,7 @@ from convexising.proofs.doubles import UNIT
 
 SOFTPLUS_ERROR = 256 * UNIT
 # Numpy's integers, because numba would compile a kernel again for each plain constant that it is given.
-COPY, ADD, LEAST, MOST = np.arange(4)
-NO_BITS = np.int64(0)
+COPY, ADD, LEAST, MOST, NO_BITS = cast(list[int], np.array([0, 1, 2, 3, 0]))
 
 _EXP = tuple(1 / math.factorial(k) for k in range(9, -1, -1))
 _ATANH = tuple(2 / k for k in range(19, 0, -2))
