@@ -22,6 +22,7 @@ nav:
       - Mean field and Bethe: mean-field-and-bethe.md
       - Sherali–Adams and rounding: hierarchy.md
       - Tree-reweighted and sum of squares: upper-bounds.md
+      - The CVXPY programs: programs.md
       - Comparing and plotting: comparing.md
       - Proved intervals on log Z: log-z.md
       - Certificates and proved optima: certificates.md

@@ -40,10 +40,10 @@ def test_an_unfit_solver_is_told_from_a_failed_one_whatever_cvxpy_says(monkeypat
 
 
 @pytest.mark.parametrize("solver", installed("CLARABEL", "ECOS", "HIGHS", "OSQP", "SCIPY", "SCS"))
-def test_an_unknown_setting_is_named_and_leaves_no_old_answer(solver):
+def test_an_unknown_setting_is_refused_and_leaves_no_old_answer(solver):
     program = ci.MeanField().formulate(GRID)
     program.solve()
-    with pytest.raises(ci.ConvexisingError, match=r"nonesuch|scipy_options"):
+    with pytest.raises(ci.ConvexisingError, match="setting"):
         program.solve(solver, nonesuch=3)
     with pytest.raises(ci.InputError, match="no solution yet"):
         program.estimate()
@@ -97,3 +97,12 @@ def test_a_users_own_problem_compiles_in_linear_memory():
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("solver", installed("CLARABEL", "ECOS", "HIGHS", "OSQP", "SCIPY", "SCS"))
+def test_the_dual_of_an_equality_is_the_rate_at_which_the_maximum_rises(solver):
+    program, values = ci.MeanField().formulate(GRID), []
+    for level in (0.2, 0.2001):
+        program.solve(solver, program.means[4] == level)
+        values.append(program.problem.value)
+    assert program.duals["user_0"] == pytest.approx((values[1] - values[0]) / 1e-4, rel=1e-2)

@@ -71,12 +71,10 @@ def run_solver(problem: cp.Problem, solver: str, settings: Settings) -> None:
         chosen = _HIGHS_INTERIOR | chosen
     if solver in _TIME_LIMIT and math.isfinite(seconds_left()):
         chosen.setdefault(_TIME_LIMIT[solver], max(seconds_left(), 1e-3))
-    elif solver == cp.ECOS and math.isfinite(seconds_left()):
-        # ECOS has no time limit, so a trial of two steps shows how many would fit.
-        _call(problem, solver, chosen | {"max_iters": 2})
-        steps = 3 * seconds_left() / max(problem.solver_stats.solve_time, 1e-9)
-        chosen["max_iters"] = int(min(chosen["max_iters"], max(steps, 1)))
-    _call(problem, solver, chosen)
+    if solver == cp.ECOS and math.isfinite(seconds_left()):
+        _call_ecos_in_time(problem, chosen)
+    else:
+        _call(problem, solver, chosen)
     if problem.status in cp.settings.INF_OR_UNB:
         raise InfeasibleError(f"{solver} found no solution: it calls the program {problem.status}")
 
@@ -97,6 +95,14 @@ def dual_residual(problem: cp.Problem) -> float:
     # An interior-point solver's residuals fall with its slackness.
     is_near = problem.status == cp.OPTIMAL_INACCURATE and solver in (cp.CLARABEL, cp.ECOS)
     return 0.0 if problem.status == cp.OPTIMAL or is_near else math.inf
+
+
+def _call_ecos_in_time(problem: cp.Problem, settings: Settings) -> None:
+    """ECOS has no time limit, so a trial step shows how many would fit."""
+    _call(problem, cp.ECOS, {**settings, "max_iters": 1})
+    steps = seconds_left() / max(problem.solver_stats.solve_time, 1e-9)
+    if steps >= 2:
+        _call(problem, cp.ECOS, {**settings, "max_iters": int(min(settings["max_iters"], steps))})
 
 
 def _call(problem: cp.Problem, solver: str, settings: Settings) -> None:

@@ -10,7 +10,7 @@ from convexising.core.arrays import Floats, Ints, sum_by, unique_rows
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.core.terms import Terms
-from convexising.graphs.structure import components
+from convexising.graphs.structure import components, stars
 
 
 class TableFactors(NamedTuple):
@@ -72,10 +72,7 @@ class FactorGraph:
     @property
     def links(self) -> Ints:
         """Pairs of spins that join each factor's first spin to its others."""
-        stars = [
-            each.scopes[:, [0, column]] for each in self.tables for column in range(1, each.scopes.shape[1])
-        ]
-        return np.concatenate([self.pairs, *stars])
+        return stars([self.pairs, *(each.scopes for each in self.tables)])
 
 
 def _share(terms: Terms, scopes: list[Ints], coefficients: list[Floats]) -> tuple[np.ndarray, list[Ints]]:

@@ -86,6 +86,8 @@ class TangentProgram(Program):
         self._restart()
         if self.user_constraints and self.side == "pre":
             self._descend(solver, settings)
+        # Only its duals can show that the box does no harm, and integer variables leave none.
+        needs_box = bool(self.user_constraints) and not self.problem.is_mixed_integer()
         stalls = 0
         for self.rounds in range(1, _MOST_ROUNDS + 1):
             self._solve_round(solver, settings)
@@ -98,7 +100,7 @@ class TangentProgram(Program):
                 break
             if self.user_constraints and self.side == "post":
                 self._old_cuts.append(self._under_curve <= self._tangent.frozen())
-            if self.user_constraints and self.rounds >= _FREE_ROUNDS:
+            if needs_box and self.rounds >= _FREE_ROUNDS:
                 self._box.follow(z, z - self._tangent.point)
             for tangent in self._tangents:
                 tangent.move_to(z)
