@@ -5,6 +5,10 @@ from hypothesis import strategies as st
 
 import convexising as ci
 from convexising.generators import normal, uniform
+from convexising.graphs.structure import factorises_quickly
+from convexising.methods.fixed_point.field_sweeper import FieldSweeper
+from convexising.methods.fixed_point.ratio_sweeper import RatioSweeper
+from convexising.relaxations.fixed_point.factor_graph import FactorGraph
 from tests.reference import brute_force, ferromagnets, models, random_model, seeds
 
 draw = ci.generators
@@ -21,7 +25,7 @@ def plain_sweep(model, messages):
     )
 
 
-@given(models(), seeds, st.integers(1, 4), st.sampled_from([0.0, 0.3]))
+@given(models(), seeds, st.integers(1, 4), st.sampled_from([0.0, 0.3, 0.5, 0.875]))
 def test_parallel_sweeps_follow_the_formula(model, seed, sweeps, damping):
     start = messages = np.random.default_rng(seed).uniform(-0.9, 0.9, 2 * model.m)
     model = model.scaled(0.3)
@@ -97,6 +101,25 @@ def test_frustrated_models_end_at_a_fixed_point_that_is_not_called_global(scale)
         estimate = ci.solve(model, ci.Bethe(), method)
         assert estimate.converged and not estimate.is_global and estimate.kind == "estimate"
         np.testing.assert_allclose(plain_sweep(model, estimate.messages), estimate.messages, atol=1e-5)
+
+
+@given(models(), st.sampled_from([(0.75, False), (0.0, True)]))
+def test_ratios_and_fields_take_the_same_steps(model, options):
+    graph, start = FactorGraph(model.scaled(0.5)), np.linspace(-2, 2, 2 * model.m)
+    ratios, fields = (form(graph, start, True, *options) for form in (RatioSweeper, FieldSweeper))
+    for sweeper in (ratios, fields):
+        sweeper.anchors[:] = np.cos(np.arange(len(sweeper.anchors)))
+        sweeper.sweep(3)
+    np.testing.assert_allclose(ratios.point(), fields.point(), atol=1e-10)
+    np.testing.assert_allclose(ratios.totals, fields.totals, atol=1e-10)
+
+
+def test_the_double_loop_finishes_on_a_cold_random_graph_too_large_to_factorise():
+    model = draw.regular(12_000, 4, normal(3), normal(0.1), seed=2)
+    assert not factorises_quickly(model.n, model.edges)
+    estimate = ci.solve(model, ci.Bethe(), ci.DoubleLoop())
+    once_more = ci.MessagePassing(start=estimate.messages, sweeps=1)
+    np.testing.assert_allclose(ci.solve(model, ci.Bethe(), once_more).means, estimate.means, atol=1e-4)
 
 
 @given(models(degree=3, scales=(1.0, 5.0, 800.0)))

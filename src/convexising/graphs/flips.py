@@ -9,6 +9,7 @@ from scipy.sparse import csgraph
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import NotApplicableError
 from convexising.core.model import IsingModel
+from convexising.graphs.structure import adjacency
 
 _LONGEST_LISTED = 8
 
@@ -65,7 +66,7 @@ def _double_cover(n: int, edges: Ints, weights: Floats) -> sp.csr_array:
     crossing = n * (weights < 0)
     sources = np.concatenate([edges[:, 0], edges[:, 0] + n])
     targets = np.concatenate([edges[:, 1] + crossing, edges[:, 1] + n - crossing])
-    return sp.csr_array((np.ones(len(sources)), (sources, targets)), shape=(2 * n, 2 * n))
+    return adjacency(2 * n, np.column_stack([sources, targets]))
 
 
 def _cover_components(cover: sp.csr_array) -> Ints:

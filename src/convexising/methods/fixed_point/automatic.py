@@ -1,6 +1,8 @@
 """The automatic choice for mean field and Bethe."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -18,8 +20,11 @@ from convexising.relaxations.relaxation import Relaxation
 _NEWTON_COST = 1500
 # Sweeps that come before Newton in any case: near criticality they stand in for its first several steps.
 _OPENING_SWEEPS = 90
-_DAMPINGS = (0.0, 0.5, 0.9)
+# Shares that the sweeps on ratios can take, by square roots.
+_DAMPINGS = (0.0, 0.5, 0.875)
 _PATIENCE = 100
+# The share of a full run that each start of mean field gets.
+_TRIAL_EFFORT = 0.01
 # Restarts are as many as fit in this many entries of a point, up to the most.
 _RESTART_ENTRIES, _MOST_RESTARTS = 200_000, 16
 
@@ -34,16 +39,8 @@ def solve_automatically(model: IsingModel, relaxation: Relaxation) -> Estimate:
     extremes = _from_both_extremes(iteration) if iteration.is_attractive else []
     if extremes and extremes[0].is_global:
         return extremes[0]
-    for damping in _DAMPINGS if isinstance(iteration, BetheIteration) else (0.0,):
-        attempts = extremes + _restarts(iteration, damping)
-        if any(each.converged for each in attempts) or out_of_time():
-            break
-    best = max(attempts, key=lambda each: (each.converged, each.value))
-    if best.converged or out_of_time() or not isinstance(iteration, BetheIteration):
-        return best
-    from convexising.methods.fixed_point.double_loop import solve_double_loop
-
-    return solve_double_loop(model, DoubleLoop())
+    search = _search_bethe if isinstance(iteration, BetheIteration) else _search_mean_field
+    return search(iteration, extremes)
 
 
 def _sweeps_then_newton(iteration: Iteration, relaxation: Relaxation) -> Estimate:
@@ -77,19 +74,44 @@ def _from_both_extremes(iteration: Iteration) -> list[Estimate]:
     return [replace(top, is_global=bool(met)), bottom]
 
 
-def _restarts(iteration: Iteration, damping: float) -> list[Estimate]:
-    is_bethe = isinstance(iteration, BetheIteration)
-    restarts = int(np.clip(_RESTART_ENTRIES // max(len(iteration.spins), 1), 1, _MOST_RESTARTS))
-    attempts: list[Estimate] = []
-    for seed in range(restarts + 1):
-        start = "random" if seed else "zeros"
-        method = MessagePassing(start=start, damping=damping, schedule="sequential", seed=seed)
-        if is_bethe:
+def _search_mean_field(iteration: Iteration, extremes: list[Estimate]) -> Estimate:
+    """Every start climbs for a while, and only the highest goes on to the top."""
+    method = MessagePassing(start="zeros", schedule="sequential")
+    attempts = list(extremes)
+    for seed in _seeds(iteration):
+        start = annealed_means(iteration.model, np.random.default_rng(seed)) if seed else None
+        attempts.append(iteration.run(method, start=start, effort=_TRIAL_EFFORT))
+    highest = max(attempts, key=lambda each: each.value)
+    if not highest.converged:
+        top = iteration.run(method, start=highest.means)
+        attempts.append(replace(top, iterations=highest.iterations + top.iterations))
+    return _best(attempts)
+
+
+def _search_bethe(iteration: Iteration, extremes: list[Estimate]) -> Estimate:
+    for damping in _DAMPINGS:
+        attempts: list[Estimate] = []
+        for seed in _seeds(iteration):
+            start = "random" if seed else "zeros"
+            method = MessagePassing(start=start, damping=damping, schedule="sequential", seed=seed)
             attempts.append(iteration.run(method, give_up=without_progress(int(_PATIENCE / (1 - damping)))))
-        else:
-            deep = annealed_means(iteration.model, np.random.default_rng(seed)) if seed else None
-            attempts.append(iteration.run(method, start=deep))
-        # Where the first few starts all fail, the rest would too.
-        if out_of_time() or (seed >= 2 and not any(each.converged for each in attempts)):
-            break
-    return attempts
+            # Where the first few starts all fail, the rest would too.
+            if seed >= 2 and not _best(attempts).converged:
+                break
+        best = _best(extremes + attempts)
+        if best.converged or out_of_time():
+            return best
+    from convexising.methods.fixed_point.double_loop import solve_double_loop
+
+    return solve_double_loop(iteration.model, DoubleLoop())
+
+
+def _seeds(iteration: Iteration) -> Iterator[int]:
+    """0 for the start from zeros, then one for each random start while there is time."""
+    yield 0
+    restarts = int(np.clip(_RESTART_ENTRIES // max(len(iteration.spins), 1), 1, _MOST_RESTARTS))
+    yield from takewhile(lambda _: not out_of_time(), range(1, restarts + 1))
+
+
+def _best(attempts: list[Estimate]) -> Estimate:
+    return max(attempts, key=lambda each: (each.converged, each.value))

@@ -9,15 +9,16 @@ from itertools import count
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from convexising.core.arrays import Floats
 from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
+from convexising.graphs.structure import factorises_quickly
 from convexising.methods.choices import DoubleLoop
-from convexising.methods.fixed_point.bethe_sweeper import FieldSweeper
-from convexising.methods.fixed_point.linear import factorises_quickly
+from convexising.methods.fixed_point.bethe_sweeper import bethe_sweeper
+from convexising.methods.fixed_point.linear import DIRECT_SIZE
+from convexising.methods.fixed_point.stiff import solve_stiff
 from convexising.methods.fixed_point.sweeper import sweep_limit
 from convexising.relaxations.fixed_point.bethe_objective import (
     beliefs,
@@ -42,8 +43,8 @@ def solve_double_loop(model: IsingModel, method: DoubleLoop) -> Estimate:
             loop.outer_step(inner)
             if out_of_time() or (step % 16 == 15 and loop.residual() <= method.tolerance):
                 break
-        if can_factorise:
-            loop.try_newton(_FIRST_NEWTON_STEPS << min(round_number, 3))
+        whole = can_factorise and (model.n <= DIRECT_SIZE or round_number > 0)
+        loop.try_newton(_FIRST_NEWTON_STEPS << min(round_number, 3), whole)
         residual = loop.residual()
         logger.info("double loop: residual %.1e after %d steps", residual, loop.steps)
         if residual <= method.tolerance or out_of_time() or loop.sweeps > sweep_limit(loop.sweeper):
@@ -65,8 +66,7 @@ class _Loop:
     def __init__(self, graph: FactorGraph, tolerance: float) -> None:
         self.graph, self.tolerance = graph, tolerance
         slots, n = len(graph.slot_spins), graph.model.n
-        self.sweeper = FieldSweeper(graph, np.zeros(slots), sequential=True)
-        self.sweeper.anchors = np.zeros(n)
+        self.sweeper = bethe_sweeper(graph, np.zeros(slots), sequential=True, anchored=True)
         self.steps = self.sweeps = 0
         self._spread = sp.csr_array((np.ones(slots), (np.arange(slots), graph.slot_spins)), shape=(slots, n))
         self._surplus = np.maximum(self._spread.sum(axis=0) - 1, 0)
@@ -83,20 +83,20 @@ class _Loop:
         moves = np.abs(self._spread @ found.totals - found.received - cavity)
         return float((moves - 1e-14 * (np.abs(cavity) + np.abs(found.received))).max(initial=0))
 
-    def try_newton(self, steps: int) -> None:
+    def try_newton(self, steps: int, whole: bool) -> None:
         """Go on to a fixed point if Newton steps reach one; otherwise leave the loop where it was."""
         cavity, anchors = self.sweeper.point(), self.sweeper.anchors.copy()
         for _ in range(steps):
             residual = self.residual()
             if residual <= self.tolerance:
                 return
-            if out_of_time() or not self._newton_step(pull=min(residual, 0.1)):
+            if out_of_time() or not self._newton_step(min(residual, 0.1), whole):
                 break
             self.outer_step(2 * _FIRST_INNER_SWEEPS)
         self.sweeper.move_to(cavity)
         self.sweeper.anchors[:] = anchors
 
-    def _newton_step(self, pull: float) -> bool:
+    def _newton_step(self, pull: float, whole: bool) -> bool:
         """One step on the outer iteration's equations, with the anchors' pull weakened by this factor."""
         cavity, anchors, spread = self.sweeper.point(), self.sweeper.anchors, self._spread
         found = beliefs(self.graph, cavity)
@@ -104,14 +104,13 @@ class _Loop:
         response = spread.T @ slopes @ within_factors
         mismatch = spread @ anchors - found.received - cavity
         matrix = sp.diags_array(1 + pull * self._surplus) - response @ spread
-        try:
-            move = splu(sp.csc_array(matrix)).solve(found.totals - anchors + response @ mismatch)
-        except RuntimeError:
+        move = solve_stiff(matrix, found.totals - anchors + response @ mismatch, whole)
+        if move is None:
             return False
         step = within_factors @ (mismatch + spread @ move)
         self.sweeper.move_to(cavity + np.clip(step, -_LONGEST_NEWTON_STEP, _LONGEST_NEWTON_STEP))
         anchors += np.clip(move, -_LONGEST_NEWTON_STEP, _LONGEST_NEWTON_STEP)
-        return bool(np.isfinite(step).all())
+        return True
 
 
 def _linearise(graph: FactorGraph, cavity: Floats) -> tuple[sp.csr_array, sp.csr_array]:

@@ -9,7 +9,8 @@ from scipy.sparse.linalg import splu
 
 from convexising.core.arrays import Floats, sum_by
 from convexising.core.model import IsingModel
-from convexising.methods.fixed_point.linear import SequenceSolver, factorises_quickly
+from convexising.graphs.structure import factorises_quickly
+from convexising.methods.fixed_point.linear import SequenceSolver
 
 # A slope held below 1 only shortens the step, which is safe. Around a cycle of strong couplings the whole
 # system's condition is 1 / (1 − slope), and the reduced system's is the square of that.

@@ -5,32 +5,20 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
+from scipy.sparse.csgraph import breadth_first_order
 from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
-from convexising.core.arrays import Floats, Ints
+from convexising.core.arrays import Floats
 from convexising.core.progress import out_of_time
 
 # Up to here LU is quick even when it fills in completely.
-_DIRECT_SIZE = 2000
+DIRECT_SIZE = 2000
 # Diagonal scaling is enough on an expander, whose matrix has only one small eigenvalue.
 _EXPANDER_STEPS = 100
 # Elsewhere a new multigrid hierarchy is built when what is at hand takes more steps than this.
 _STALE_STEPS = 6
 _MOST_STEPS = 300
 _COARSEST_SIZE = 500
-_MOST_LU_OPERATIONS = 3e10
-
-
-def factorises_quickly(n: int, edges: Ints) -> bool:
-    """Whether sparse LU on this graph takes seconds at most, judged by a banded order."""
-    if not len(edges):
-        return False
-    adjacency = sp.csr_array((np.ones(len(edges)), edges.T), shape=(n, n))
-    first, last = np.sort(np.argsort(reverse_cuthill_mckee(adjacency))[edges], axis=1).T
-    reach = np.zeros(n)
-    np.maximum.at(reach, last, last - first)
-    return bool(reach @ reach <= _MOST_LU_OPERATIONS)
 
 
 class SequenceSolver:
@@ -41,7 +29,7 @@ class SequenceSolver:
 
     def set_matrix(self, matrix: sp.csr_array) -> None:
         self._matrix = matrix
-        self._factors = splu(matrix.tocsc()) if matrix.shape[0] <= _DIRECT_SIZE else None
+        self._factors = splu(matrix.tocsc()) if matrix.shape[0] <= DIRECT_SIZE else None
         self._is_stale = True
 
     def solve(self, rhs: Floats, accuracy: float) -> tuple[Floats, bool]:
@@ -104,7 +92,7 @@ def _multigrid(matrix: sp.csr_array) -> LinearOperator:
             or coarse.shape[0] > 0.9 * levels[-2].A.shape[0]
         ):
             break
-    bottom = "splu" if coarse.shape[0] <= _DIRECT_SIZE else ("gauss_seidel", {"iterations": 2})
+    bottom = "splu" if coarse.shape[0] <= DIRECT_SIZE else ("gauss_seidel", {"iterations": 2})
     hierarchy = pyamg.MultilevelSolver(levels, coarse_solver=bottom)
     change_smoothers(
         hierarchy, ("gauss_seidel", {"sweep": "forward"}), ("gauss_seidel", {"sweep": "backward"})

@@ -18,7 +18,8 @@ class MeanFieldSweeper(Sweeper):
     """Sequential sweeps never lower the objective, on any model."""
 
     def __init__(self, model: IsingModel, start: Floats, sequential: bool = True) -> None:
-        self._fields, self._pairs = model.h, _unsigned(model.J)
+        # A read-only h would compile the kernel a second time.
+        self._fields, self._pairs = model.h.copy(), _unsigned(model.J)
         self._sequential = sequential
         members = [block.spins.ravel() for block in model.higher_terms]
         degrees = [np.full(len(block.spins), block.degree) for block in model.higher_terms]

@@ -11,7 +11,7 @@ from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel
 from convexising.core.progress import out_of_time
 from convexising.graphs.forests import grow_forest
-from convexising.methods.fixed_point.linear import factorises_quickly
+from convexising.graphs.structure import factorises_quickly
 
 _DIRECT_SIZE = 1000
 _ACCURACY = 1e-3
