@@ -41,6 +41,11 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compiled
 
 
+def inner_kernel(function: _Function) -> _Function:
+    """A kernel that only other kernels call. It compiles sooner, but Python must never call it."""
+    return kernel(no_cpython_wrapper=True)(function)
+
+
 @intrinsic
 def prefetch(typing_context: Any, vector: Any, index: Any = None) -> Any:
     """In a kernel, `prefetch(vector, index)` starts to load that entry into the cache."""

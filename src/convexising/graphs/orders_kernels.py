@@ -3,9 +3,7 @@
 import numpy as np
 
 from convexising.core.arrays import Floats, Ints
-from convexising.core.compiled import kernel
-
-_helper = kernel(no_cpython_wrapper=True)
+from convexising.core.compiled import inner_kernel, kernel
 
 
 @kernel
@@ -33,7 +31,7 @@ def breadth_first(starts: Ints, neighbours: Ints, roots: Ints) -> Ints:
     return queue
 
 
-@_helper
+@inner_kernel
 def _with_room(array: Ints, length: int) -> Ints:
     if length <= len(array):
         return array
@@ -43,7 +41,7 @@ def _with_room(array: Ints, length: int) -> Ints:
     return longer
 
 
-@_helper
+@inner_kernel
 def _insert(steps: Ints, first: int, end: int, step: int) -> None:
     while end > first and steps[end - 1] > step:
         steps[end] = steps[end - 1]
@@ -85,7 +83,7 @@ def later_neighbours(starts: Ints, neighbours: Ints, order: Ints, widest: int) -
     return True, bounds, steps[: bounds[n]]
 
 
-@_helper
+@inner_kernel
 def _living(spin: int, heads: Ints, links: Ints, degree: Ints, found: Ints) -> int:
     """Copy the neighbours that remain into `found` and count them, unlinking the others."""
     count, previous, link = 0, -1, heads[spin]
@@ -102,7 +100,7 @@ def _living(spin: int, heads: Ints, links: Ints, degree: Ints, found: Ints) -> i
 
 
 # Numba's own sets and heaps would take longer to compile than all else in this file.
-@_helper
+@inner_kernel
 def _slot(edges: Ints, i: int, j: int) -> int:
     """Where a hash table of non-zero keys, whose length is a power of two, holds this edge or would."""
     key, last = i << 32 | j if i < j else j << 32 | i, len(edges) - 1
@@ -112,7 +110,7 @@ def _slot(edges: Ints, i: int, j: int) -> int:
     return slot
 
 
-@_helper
+@inner_kernel
 def _rehashed(edges: Ints, count: int) -> Ints:
     """The same table, with room for `count` edges."""
     length = len(edges)
@@ -127,7 +125,7 @@ def _rehashed(edges: Ints, count: int) -> Ints:
     return longer
 
 
-@_helper
+@inner_kernel
 def _rescore(winners: Ints, scores: Floats, spin: int, score: float) -> None:
     """Replay a spin's matches in a tournament, whose node 1 holds the spin of least score."""
     scores[spin], node = score, len(scores) + spin >> 1

@@ -11,10 +11,10 @@ import numpy as np
 from numba import uint64
 
 from convexising.core.arrays import Floats, Ints
-from convexising.core.compiled import kernel
+from convexising.core.compiled import inner_kernel, kernel
 from convexising.proofs.doubles import UNIT
 from convexising.proofs.elimination import tables
-from convexising.proofs.elimination.tables import ADD, COPY, count_bits, helper, mask_of, spread
+from convexising.proofs.elimination.tables import ADD, COPY, count_bits, mask_of, spread
 
 WORK_TABLES, COUNTS = 6, 3
 # Rows of `State.work`. LOW ≤ field ≤ HIGH on the scope. GROUP is a sum of terms or of pieces on its way into
@@ -192,7 +192,7 @@ def _split(state: State, step: int, whole: Floats, scratch: Floats) -> None:
     state.constants[step] = table[0]
 
 
-@helper
+@inner_kernel
 def _union(left: Ints, right: Ints) -> Ints:
     joined = np.empty(len(left) + len(right), np.int64)
     i = j = count = 0

@@ -14,7 +14,7 @@ import numpy as np
 from numba import uint64
 
 from convexising.core.arrays import Floats, Ints
-from convexising.core.compiled import kernel
+from convexising.core.compiled import inner_kernel, kernel
 from convexising.proofs.doubles import UNIT
 
 SOFTPLUS_ERROR = 256 * UNIT
@@ -26,9 +26,6 @@ _ATANH = tuple(2 / k for k in range(19, 0, -2))
 _LOG_3_HALVES = 0.4054651081081644
 _RUN_BITS = 8
 _ALL_BUT_SIGN = 2**63 - 1
-
-# A kernel that only other kernels call, which compiles sooner. Python must never call one.
-helper = kernel(no_cpython_wrapper=True)
 
 
 @kernel
@@ -51,7 +48,7 @@ def log1p(x: float) -> float:
     return _LOG_3_HALVES + z * series
 
 
-@helper
+@inner_kernel
 def mask_of(part: Ints, whole: Ints) -> int:
     """The bits of `whole` whose spins are also in `part`."""
     mask = 0
@@ -63,7 +60,7 @@ def mask_of(part: Ints, whole: Ints) -> int:
     return mask
 
 
-@helper
+@inner_kernel
 def count_bits(mask: int) -> int:
     count = 0
     while mask:
@@ -71,7 +68,7 @@ def count_bits(mask: int) -> int:
     return count
 
 
-@helper
+@inner_kernel
 def selected(spins: Ints, mask: int) -> Ints:
     chosen = np.empty(count_bits(mask), np.int64)
     for bit in range(len(spins)):
@@ -80,7 +77,7 @@ def selected(spins: Ints, mask: int) -> Ints:
     return chosen
 
 
-@helper
+@inner_kernel
 def spread(large: Floats, bits: int, small: Floats, mask: int, how: int) -> None:
     """ADD or COPY a table to one over `bits` spins, in runs of adjacent entries."""
     run = 1 << min(bits, _RUN_BITS)
@@ -115,7 +112,7 @@ def spread(large: Floats, bits: int, small: Floats, mask: int, how: int) -> None
                 return
 
 
-@helper
+@inner_kernel
 def fold(table: Floats, bits: int, mask: int, how: int, room: Floats) -> Floats:
     """ADD, or take the LEAST or MOST, over the spins outside the mask, in `room` if there are any."""
     size = 1 << bits
@@ -131,7 +128,7 @@ def fold(table: Floats, bits: int, mask: int, how: int, room: Floats) -> Floats:
     return table
 
 
-@helper
+@inner_kernel
 def evaluate(table: Floats, bits: int) -> None:
     """Turn a polynomial's coefficients, indexed by the spins of each term, into its values."""
     for bit in range(bits):
@@ -141,7 +138,7 @@ def evaluate(table: Floats, bits: int) -> None:
                 table[i], table[i + half] = table[i] + table[i + half], table[i] - table[i + half]
 
 
-@helper
+@inner_kernel
 def halve(table: Floats, even: Floats, odd: Floats) -> float:
     """Write the table as even + s · odd, for its first spin s. Returns the greatest |odd|, or any NaN."""
     for i in range(len(odd)):
