@@ -20,7 +20,12 @@ from convexising.core.resources import as_executor, default_memory
 from convexising.methods.choices import Method
 from convexising.proofs.certificate import Certificate
 from convexising.proofs.claim import Claim
+from convexising.relaxations.fixed_point.bethe import Bethe
+from convexising.relaxations.fixed_point.mean_field import MeanField
 from convexising.relaxations.relaxation import Relaxation
+from convexising.relaxations.sherali_adams.definition import SheraliAdams
+from convexising.relaxations.sum_of_squares.definition import SumOfSquares
+from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 from convexising.solving import require_arguments
 
 DEFAULT_SECONDS = 10.0
@@ -109,23 +114,23 @@ def _certify_optimum(
 
 
 def _optimum_claims(
-    model: IsingModel, relaxation: Any, method: Method | None, digits: int | None
+    model: IsingModel, relaxation: Relaxation, method: Method | None, digits: int | None
 ) -> list[Claim]:
     # Each import is local, so that one relaxation does not load the solvers of the others.
-    match relaxation.name:
-        case "mean-field" | "bethe":
+    match relaxation:
+        case MeanField() | Bethe():
             from convexising.certifying.optimum import optimum_claims
 
             return optimum_claims(model, relaxation, method, digits)
-        case "sherali-adams":
+        case SheraliAdams():
             from convexising.certifying.hierarchy import hierarchy_claims
 
             return hierarchy_claims(model, relaxation, method, digits)
-        case "tree-reweighted":
+        case TreeReweighted():
             from convexising.certifying.tree_reweighted import tree_reweighted_claims
 
             return tree_reweighted_claims(model, relaxation, method, digits)
-        case "sum-of-squares":
+        case SumOfSquares():
             from convexising.certifying.sum_of_squares import sum_of_squares_claims
 
             return sum_of_squares_claims(model, relaxation, method, digits)
