@@ -1,6 +1,7 @@
 """Compiled graph walks behind `orders`. A graph is (starts, neighbours), as in `orders.Graph`."""
 
 import numpy as np
+from numba import int64, uint64
 
 from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import inner_kernel, kernel
@@ -101,10 +102,10 @@ def _living(spin: int, heads: Ints, links: Ints, degree: Ints, found: Ints) -> i
 
 # Numba's own sets and heaps would take longer to compile than all else in this file.
 @inner_kernel
-def _slot(edges: Ints, i: int, j: int) -> int:
+def _slot(edges: Ints, i: int, j: int) -> np.int64:
     """Where a hash table of non-zero keys, whose length is a power of two, holds this edge or would."""
     key, last = i << 32 | j if i < j else j << 32 | i, len(edges) - 1
-    slot = np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & last
+    slot = int64(uint64(key) * uint64(0x9E3779B97F4A7C15) >> uint64(32)) & last
     while edges[slot] and edges[slot] != key:
         slot = slot + 1 & last
     return slot
