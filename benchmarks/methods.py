@@ -14,7 +14,7 @@ from convexising.solving import RELAXATIONS, methods_for
 _FOR_LARGE_MODELS = {
     "mean-field": ("message-passing", "newton"),
     "bethe": ("message-passing", "newton", "double-loop"),
-    "tree-reweighted": ("interior-point", "message-passing"),
+    "tree-reweighted": ("interior-point",),
 }
 
 

@@ -26,7 +26,7 @@ from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 SUPPORT: dict[type[Relaxation], tuple[type[Method], ...]] = {
     MeanField: (MessagePassing, Newton, Conic, Ellipsoid, MinCut),
     Bethe: (MessagePassing, Newton, DoubleLoop, Conic, Ellipsoid),
-    TreeReweighted: (InteriorPoint, MessagePassing, Conic),
+    TreeReweighted: (InteriorPoint, Conic),
     SheraliAdams: (InteriorPoint, Conic),
     SumOfSquares: (Newton, Conic),
 }
@@ -132,7 +132,7 @@ def _run(model: IsingModel, relaxation: Relaxation, method: Method | None) -> Es
             from convexising.methods.interior_point.solving import solve_interior_point
 
             return solve_interior_point(model, relaxation, method)
-        case TreeReweighted(), InteriorPoint() | MessagePassing():
+        case TreeReweighted(), InteriorPoint():
             from convexising.methods.tree_reweighted.solving import solve_tree_reweighted
 
             return solve_tree_reweighted(model, relaxation, method)

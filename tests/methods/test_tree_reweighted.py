@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 
 import convexising as ci
+from convexising.graphs import wolfe
 from tests.reference import brute_force, models, random_model
 
 BEST = ci.TreeReweighted()
@@ -39,7 +40,7 @@ def test_the_interior_point_solves_the_cvxpy_program(n, scale):
         assert fast.value >= best.value - best.tolerance
 
 
-@pytest.mark.parametrize("method", [ci.InteriorPoint(), ci.MessagePassing(), ci.Conic()])
+@pytest.mark.parametrize("method", [ci.InteriorPoint(), ci.Conic()])
 def test_it_is_exact_on_a_tree(method):
     model = draw.random_tree(9, draw.normal(1), draw.normal(1))
     estimate, truth = ci.solve(model, BEST, method), brute_force(model)
@@ -55,35 +56,47 @@ def test_a_cycle_has_a_closed_form_with_weights_in_proportion_to_the_couplings()
     assert estimate.weights == pytest.approx(4 * np.abs(model.couplings) / total, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "method",
-    [ci.MessagePassing(), ci.MessagePassing("random", damping=0.5, schedule="parallel"), ci.InteriorPoint()],
-)
-def test_given_weights_on_a_grid(method):
-    model, half = glass(5), ci.TreeReweighted(weights=0.5)
-    estimate = ci.solve(model, half, method)
+@pytest.mark.parametrize("side", [5, 13])
+def test_given_weights_on_a_grid(side):
+    model, half = glass(side), ci.TreeReweighted(weights=0.5)
+    estimate = ci.solve(model, half)
     assert estimate.weights == pytest.approx(np.full(model.m, 0.5))
     assert estimate.value == pytest.approx(ci.solve(model, half, ci.Conic()).value, abs=2e-6)
-    assert ci.certify(model, half, method, digits=5).bounds.relaxation.startswith("tree-reweighted with")
+    assert ci.certify(model, half, digits=5).bounds.relaxation.startswith("tree-reweighted with")
 
 
-def test_message_passing_says_how_far_its_weights_are_from_the_best():
+def test_given_weights_on_a_large_graph_are_met_on_the_boundary_and_refused_beyond_it():
+    model = glass(13)
+    even = ci.solve(model, ci.TreeReweighted(weights=(model.n - 1) / model.m))
+    assert even.weights == pytest.approx((model.n - 1) / model.m, abs=1e-8)
+    crowded = np.where((model.edges < 26).all(axis=1), 0.8, 0.2)
+    with pytest.raises(ci.InputError, match="no mixture of forests"):
+        ci.solve(model, ci.TreeReweighted(weights=crowded))
+
+
+def test_exchanges_reach_the_optimum_that_newton_steps_do(monkeypatch):
     model = glass(5)
-    rough, best = ci.solve(model, BEST, ci.MessagePassing()), ci.solve(model, BEST)
-    assert rough.value - rough.tolerance <= best.value <= rough.value < best.value + 0.02
+    best = ci.solve(model, BEST)
+    monkeypatch.setattr(wolfe, "suits", lambda n, m: False)
+    optimum = ci.certify(model, BEST, digits=5).bounds.optimum
+    assert float(optimum.upper) == pytest.approx(best.value, abs=1e-5)
 
 
+def test_free_weights_are_proved_on_a_graph_too_large_for_newton_steps():
+    assert ci.certify(glass(13), BEST, digits=5).bounds.optimum.width <= Decimal("1e-5")
+
+
+@pytest.mark.parametrize("by_newton", [False, True])
 @pytest.mark.parametrize("steps", [0, 1, 12])
-def test_a_solve_cut_short_still_proves_a_bound(steps):
-    model = glass(4, 2.0)
+def test_a_solve_cut_short_still_proves_a_bound(steps, by_newton, monkeypatch):
+    model, method = glass(4, 2.0), ci.InteriorPoint(steps=steps)
     optimum = ci.solve(model, BEST).value
-    for method in (ci.InteriorPoint(steps=steps), ci.MessagePassing(sweeps=steps, history=True)):
-        estimate = ci.solve(model, BEST, method)
-        assert (estimate.kind, estimate.converged, estimate.is_global) == ("upper", False, False)
-        assert estimate.iterations == steps
-        assert estimate.value - estimate.tolerance <= optimum <= estimate.value
-        assert optimum in ci.certify(model, BEST, method).bounds.optimum
-    assert len(estimate.history) == steps + 1
+    monkeypatch.setattr(wolfe, "suits", lambda n, m: by_newton)
+    estimate = ci.solve(model, BEST, method)
+    assert (estimate.kind, estimate.converged, estimate.is_global) == ("upper", False, False)
+    assert estimate.iterations == steps
+    assert estimate.value - estimate.tolerance <= optimum <= estimate.value
+    assert optimum in ci.certify(model, BEST, method).bounds.optimum
     assert optimum in ci.certify(model, BEST, seconds=1e-9).bounds.optimum
 
 
@@ -153,7 +166,7 @@ def test_bad_weights_are_refused(options, message):
 
 def test_what_does_not_apply_or_fit_is_refused():
     with pytest.raises(ci.NotApplicableError, match="InteriorPoint"):
-        ci.solve(draw.complete(3, 1.0), ci.TreeReweighted(trees=[[(0, 1)]]), ci.MessagePassing())
+        ci.solve(draw.complete(3, 1.0), BEST, ci.MessagePassing())
     with pytest.raises(ci.TooLargeError, match="with_these_trees"):
         BEST.formulate(glass(30))
 

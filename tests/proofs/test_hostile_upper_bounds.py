@@ -331,7 +331,7 @@ EXACT_ON_THREE_SPINS = [
     (ci.SheraliAdams(3, 2, moment_matrix=2), ci.InteriorPoint(steps=3)),
     (ci.SheraliAdams(width=1), ci.InteriorPoint()),
     (ci.TreeReweighted(), ci.InteriorPoint()),
-    (ci.TreeReweighted(), ci.MessagePassing(sweeps=2)),
+    (ci.TreeReweighted(), ci.InteriorPoint(steps=2)),
     (ci.SumOfSquares(), ci.Newton()),
 ]
 

@@ -7,14 +7,14 @@ import numpy as np
 from convexising.core.errors import NotApplicableError
 from convexising.core.model import IsingModel
 from convexising.core.progress import seconds_left
-from convexising.methods.choices import InteriorPoint, MessagePassing, Method
+from convexising.methods.choices import InteriorPoint, Method
 from convexising.methods.tree_reweighted.solving import find_solution
 from convexising.proofs.claim import Claim
 from convexising.proofs.claims.tree_reweighted import TreeReweightedOptimum
 from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 
 # How much longer the search for weights may run when a number of digits depends on it.
-_EFFORT_FOR_DIGITS = 10
+_EFFORT_FOR_DIGITS = 100
 _EFFORT_WITH_A_TIME_LIMIT = 1000
 
 
@@ -23,10 +23,11 @@ def tree_reweighted_claims(
 ) -> list[Claim]:
     """Both ends of the optimum from the points reached, even if the solve was cut short."""
     if method is None:
-        method = InteriorPoint() if digits is None else InteriorPoint(0.1 ** min(digits, 20) / 4)
-    if not isinstance(method, InteriorPoint | MessagePassing):
+        # The weights and the tables may each leave this gap.
+        method = InteriorPoint() if digits is None else InteriorPoint(0.4 * 0.1 ** min(digits, 20))
+    if not isinstance(method, InteriorPoint):
         raise NotApplicableError(
-            f"tree reweighting is proved from InteriorPoint or MessagePassing, not {type(method).__name__}"
+            f"tree reweighting is proved from InteriorPoint, not from {type(method).__name__}"
         )
     effort = _EFFORT_WITH_A_TIME_LIMIT if math.isfinite(seconds_left()) else _EFFORT_FOR_DIGITS
     solution, given = find_solution(model, relaxation, method, 1 if digits is None else effort)

@@ -1,7 +1,6 @@
-"""Mixtures of rooted forests, and convex minimisation over the edge weights that they give."""
+"""Rooted forests, and the edge weights that mixtures of them give."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +81,7 @@ def grow_forest(n: int, edges: Ints, ranking: Ints) -> tuple[Ints, Ints]:
 
 def heaviest_forest(n: int, edges: Ints, scores: Floats) -> Ints:
     """The links of a forest with the greatest total score."""
-    ranking = np.argsort(-scores, kind="stable")
+    ranking = np.argsort(-scores)
     return grow_forest(n, edges, ranking[: np.count_nonzero(scores >= 0)])[0]
 
 
@@ -91,58 +90,16 @@ def total_on(links: Ints, scores: Floats) -> Floats:
     return np.append(scores, 0.0)[links].sum(axis=-1)
 
 
-def minimise_quadratic(
-    start: Mixture,
-    edges: Ints,
-    gradient: Floats,
-    hessian: Callable[[Floats], Floats],
-    forests: int,
-    gap: float,
-) -> tuple[Mixture, int]:
-    """Minimise gradientᵀd + ½ dᵀ hessian(d) over the changes d that other mixtures make to the edge weights.
-
-    This is Wolfe's method: add the forest that the slope favours, then find the best shares of those in hand.
-    It stops within `gap` of the minimum or after adding `forests`, and returns how many it added.
-    """
-    m, (links, shares) = len(edges), start
-    base = start.weights(m)
-
-    def bend(forest: Ints) -> Floats:
-        return hessian(Mixture(forest[None], np.ones(1)).weights(m) - base)
-
-    def relative(scores: Floats) -> Floats:
-        return total_on(links, scores) - base @ scores
-
-    gram = np.array([relative(bend(forest)) for forest in links])
-    for added in range(forests + 1):
-        shares = _best_shares((gram + gram.T) / 2, relative(gradient), shares)
-        kept = shares > 0
-        links, shares, gram = links[kept], shares[kept], gram[kept][:, kept]
-        if added == forests or out_of_time():
-            break
-        weights = Mixture(links, shares).weights(m)
-        slope = gradient + hessian(weights - base)
-        forest = heaviest_forest(links.shape[1], edges, -slope)
-        if weights @ slope - total_on(forest, slope) <= gap:
-            break
-        links, shares = np.vstack([links, forest]), np.append(shares, 0.0)
-        column = relative(bend(forest))
-        gram = np.block([[gram, column[:-1, None]], [column[None]]])
-    return Mixture(links, shares / shares.sum()), added
+def forest_gap(n: int, edges: Ints, scores: Floats, weights: Floats) -> float:
+    """How much more the heaviest forest scores than these edge weights do."""
+    return float(total_on(heaviest_forest(n, edges, scores), scores) - weights @ scores)
 
 
-def _best_shares(gram: Floats, linear: Floats, start: Floats) -> Floats:
-    """Descend on ½ wᵀ gram w + linearᵀw with Σw = 1, dropping each share that reaches zero."""
-    shares, active = start.copy(), np.arange(len(start))
-    # Forests may be affinely dependent.
-    ridge = 1e-12 * np.abs(gram.diagonal()).max() + 1e-14 * np.abs(linear).max() + 1e-100
-    while True:
-        system = np.ones((len(active) + 1, len(active) + 1))
-        system[:-1, :-1], system[-1, -1] = gram[active][:, active] + ridge * np.eye(len(active)), 0.0
-        step = np.linalg.solve(system, np.append(-(gram @ shares + linear)[active], 0.0))[:-1]
-        room = np.where(step < 0, shares[active], np.inf) / np.maximum(-step, 1e-300)
-        shares[active] = np.maximum(shares[active] + min(room.min(), 1.0) * step, 0.0)
-        if not room.min() < 1:
-            return shares
-        shares[active[room.argmin()]] = 0.0
-        active = np.delete(active, room.argmin())
+def proportional_forests(n: int, edges: Ints, sizes: Floats, count: int) -> Ints:
+    """Forests that hold each edge about in proportion to its size, as far as the graph allows."""
+    held = np.zeros(len(edges) + 1)
+    rows: list[Ints] = []
+    while not rows or (len(rows) < count and not out_of_time()):
+        rows.append(heaviest_forest(n, edges, sizes / (held[:-1] + 0.5)))
+        held[rows[-1]] += 1
+    return np.array(rows)

@@ -1,1 +1,1 @@
-"""The tree-reweighted bound by an interior-point method or by message passing."""
+"""The tree-reweighted bound by an interior-point method."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -88,13 +89,19 @@ class Linearisation:
         self._counts = 1 - at_spins(point.model, np.tile(point.weights, 2))
         ends = np.array([(a + c) * (b + d), (a + b) * (c + d)]) / (4 * self._total)
         own = self._counts / (4 * point.spin_tables.prod(axis=0))
-        system.set_matrix(at_spins(point.model, ends) + own, (a * d - b * c) / (4 * self._total))
+        self._diagonal = at_spins(point.model, ends) + own
+        self._couplings = (a * d - b * c) / (4 * self._total)
+
+    @cached_property
+    def _solve(self) -> Callable[[Floats], Floats]:
+        self._system.set_matrix(self._diagonal, self._couplings)
+        return self._system.solve
 
     def _respond(self, on_edges: Floats, on_spins: Floats) -> tuple[Floats, Floats]:
         """The changes of means at each edge's ends, of correlations, and of all means, under these forces."""
         model = self.point.model
         reduced = on_spins + at_spins(model, on_edges[:2] - self._leaning * on_edges[2])
-        means = self._system.solve(reduced)
+        means = self._solve(reduced)
         ends = means[model.edges.T]
         correlations = 16 * on_edges[2] / self._total - (self._leaning * ends).sum(axis=0)
         return np.vstack([ends, correlations]), means
@@ -123,6 +130,13 @@ class Linearisation:
         slopes = self._information_slopes
         moments, _ = self._respond(slopes * change, np.zeros(self.point.model.n))
         return (slopes * moments).sum(axis=0)
+
+    def own_curvatures(self) -> Floats:
+        """Roughly the diagonal of `curvature`. Means count as if their neighbours stood still, but twice."""
+        slopes = self._information_slopes
+        forces = slopes[:2] - self._leaning * slopes[2]
+        through_means = (forces**2 / self._diagonal[self.point.model.edges.T]).sum(axis=0)
+        return 16 * slopes[2] ** 2 / self._total + 2 * through_means
 
     @cached_property
     def _information_slopes(self) -> Floats:

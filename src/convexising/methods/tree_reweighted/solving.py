@@ -7,10 +7,8 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.resources import require_memory
 from convexising.graphs.forests import Mixture
-from convexising.methods.choices import InteriorPoint, MessagePassing
-from convexising.methods.tree_reweighted.interior_point import Path
-from convexising.methods.tree_reweighted.message_passing import pass_messages
-from convexising.methods.tree_reweighted.solution import Solution
+from convexising.methods.choices import InteriorPoint
+from convexising.methods.tree_reweighted.interior_point import Path, Solution
 from convexising.proofs.pair_tables import primal_value
 from convexising.relaxations.tree_reweighted.definition import TreeReweighted
 from convexising.relaxations.tree_reweighted.edge_weights import (
@@ -31,28 +29,24 @@ class TreeReweightedEstimate(Estimate):
 
     def with_these_trees(self) -> TreeReweighted:
         """The relaxation whose weights are fixed at those of this solve's forests."""
-        labels, edges = self.model.labels, self.model.edges
-        pairs = (edges[links[links < len(edges)]].tolist() for links in self.mixture.links)
-        trees = [[(labels[i], labels[j]) for i, j in forest] for forest in pairs]
+        labels = self.model.labels
+        pairs = [(labels[i], labels[j]) for i, j in self.model.edges.tolist()]
+        trees = [[pairs[edge] for edge in links[links < len(pairs)].tolist()] for links in self.mixture.links]
         return TreeReweighted(trees=trees, shares=self.mixture.shares)
 
 
 def find_solution(
-    model: IsingModel, relaxation: TreeReweighted, method: InteriorPoint | MessagePassing, effort: int = 1
+    model: IsingModel, relaxation: TreeReweighted, method: InteriorPoint, effort: int = 1
 ) -> tuple[Solution, GivenWeights | None]:
     """`effort` multiplies the number of forests that the search for weights may try."""
     model.require_pairwise("the tree-reweighted bound")
     what = f"the tree-reweighted bound on {model.m:,} edges"
     require_memory(_BYTES_FOR_A_TERM * (model.n + model.m), what, "certify without a relaxation needs less")
     given, forests = given_weights(model, relaxation), effort * forest_allowance(model)
-    if isinstance(method, MessagePassing):
-        return pass_messages(model, given, method, forests), given
     return Path(model, given, method, forests).solve(), given
 
 
-def solve_tree_reweighted(
-    model: IsingModel, relaxation: TreeReweighted, method: InteriorPoint | MessagePassing
-) -> Estimate:
+def solve_tree_reweighted(model: IsingModel, relaxation: TreeReweighted, method: InteriorPoint) -> Estimate:
     """The value is that of a dual point, so it is an upper bound even if the solve is cut short.
 
     `converged` speaks of the tables at the last weights. `tolerance` is the measured gap to the optimum over
@@ -65,7 +59,6 @@ def solve_tree_reweighted(
     note = ""
     if not solution.converged:
         note = f"the gap is still {gap:.2g} after {solution.steps} steps"
-        note += "; InteriorPoint converges on cold models" * isinstance(method, MessagePassing)
     elif given and (shortfall := (given.weights - weights).max(initial=0)) > 1e-6:
         note = f"the forests found fall short of the weights by up to {shortfall:.2g}; give trees instead"
     elif not given and gap > 1e-5 * (1 + abs(solution.upper)):
@@ -82,7 +75,6 @@ def solve_tree_reweighted(
         model=model,
         means=solution.means,
         correlations=solution.correlations,
-        history=solution.history,
         note=note,
         weights=weights,
         mixture=solution.mixture,

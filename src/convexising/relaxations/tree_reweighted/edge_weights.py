@@ -9,7 +9,9 @@ import numpy as np
 from convexising.core.arrays import Floats, Ints
 from convexising.core.errors import InputError
 from convexising.core.model import IsingModel
-from convexising.graphs.forests import Mixture, grow_forest, heaviest_forest, minimise_quadratic, total_on
+from convexising.graphs import wolfe
+from convexising.graphs.exchanges import covering_mixture
+from convexising.graphs.forests import Mixture, grow_forest, heaviest_forest, total_on
 from convexising.proofs.claims.tree_reweighted import within
 from convexising.proofs.pair_tables import arc_weights
 from convexising.relaxations.tree_reweighted.definition import TreeReweighted
@@ -63,9 +65,12 @@ def _links(model: IsingModel, relaxation: TreeReweighted) -> Ints:
 
 def _nearest_mixture(model: IsingModel, weights: Floats) -> Mixture:
     """Project the weights on the polytope of forests, and refuse them if that shows them to lie outside."""
-    empty = Mixture(np.full((1, model.n), model.m, dtype=np.int32), np.ones(1))
     forests = 2 * forest_allowance(model)
-    mixture = minimise_quadratic(empty, model.edges, -weights, lambda change: change, forests, 1e-13)[0]
+    if not wolfe.suits(model.n, model.m):
+        mixture = covering_mixture(model.n, model.edges, weights, 4 * forests)
+    else:
+        empty = Mixture(np.full((1, model.n), model.m, dtype=np.int32), np.ones(1))
+        mixture = wolfe.minimise_quadratic(empty, model.edges, -weights, lambda step: step, forests, 1e-13)[0]
     excess = np.maximum(weights - mixture.weights(model.m), 0)
     for direction in (np.ones(model.m), excess / max(excess.max(initial=0), 1e-300)):
         most = total_on(heaviest_forest(model.n, model.edges, direction), direction)
