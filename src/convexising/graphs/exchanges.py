@@ -24,9 +24,7 @@ _LOOSE = 0.3
 _BATCH = 32
 # Halving ends at this many forests for each piece of a round.
 _HALVED = 16
-# A pass starts with pieces whose coarseness alone would leave this multiple of the least gap so far. It
-# ends when their coarseness explains less than the second share of the gap.
-_RESTART = 300
+# A pass ends when the size of its pieces explains less than this share of the gap.
 _EXPLAINED = 1 / 16
 FIRST_FORESTS = 16
 
@@ -79,10 +77,10 @@ class Exchanges:
             if gap_for_a_share * piece > explained * gap > 0:
                 piece /= 2
                 continue
-            if least > before / 2:
+            if least > 0.9 * before:
                 # An edge with a tiny best weight keeps the gap open until pieces are as small as that.
-                explained = max(explained / 2, 1e-6)
-            piece, before = min(largest, _RESTART * max(least, 1e-100) / gap_for_a_share), least
+                explained = max(explained / 4, 1e-6)
+            piece, before = largest, least
 
     def _gap(self) -> float:
         return forest_gap(self._n, self._edges, self._gains, self._weights)
@@ -138,7 +136,7 @@ class Exchanges:
 def covering_mixture(n: int, edges: Ints, wanted: Floats, replantings: int) -> Mixture:
     """Forests that give each edge its wanted weight or more, as nearly as this much work finds.
 
-    They approach the point nearest to `wanted` among mixtures of spanning forests, which covers it if any does.
+    They approach the nearest mixture of spanning forests, which covers `wanted` if any mixture does.
     """
     shortfall = least = math.inf
 

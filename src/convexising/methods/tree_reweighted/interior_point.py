@@ -78,7 +78,7 @@ class Path:
         return self._finish()
 
     def _centred_gap(self) -> float:
-        """Centre, and lower the barrier until better weights may gain more than it costs. 0 if they never do."""
+        """Lower the barrier until better weights may gain more than it costs, and say how much, or 0."""
         while not self._must_stop:
             point = self._point = self._centred(self._point)
             gap = forest_gap(self._model.n, self._model.edges, point.entropies[1], point.weights)
