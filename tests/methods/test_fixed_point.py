@@ -94,6 +94,14 @@ def test_mean_field_ends_at_a_stationary_lower_bound(model):
         assert estimate.means[spin] == pytest.approx(np.tanh(field), abs=1e-8)
 
 
+def test_mean_field_finishes_its_best_start_after_short_trials(monkeypatch):
+    monkeypatch.setattr("convexising.methods.fixed_point.automatic._TRIAL_EFFORT", 2e-5)
+    model = draw.lattice((40, 40), normal(0.4), normal(0.1), seed=3)
+    estimate = ci.solve(model, ci.MeanField())
+    assert estimate.iterations > 20
+    np.testing.assert_allclose(estimate.means, np.tanh(model.J @ estimate.means + model.h), atol=1e-10)
+
+
 @pytest.mark.parametrize("scale", [1.0, 4.0, 12.0])
 def test_frustrated_models_end_at_a_fixed_point_that_is_not_called_global(scale):
     model = draw.lattice((6, 6), uniform(-scale, scale), normal(0.3), periodic=True, seed=1)
@@ -209,6 +217,13 @@ def test_attractive_models_are_global_only_where_the_extremes_meet():
     for relaxation in BOTH:
         assert ci.solve(warm, relaxation).is_global
         assert not ci.solve(cold, relaxation).is_global and ci.solve(cold, relaxation).kind == "lower"
+
+
+def test_newton_solves_a_long_cold_ring_as_sequential_sweeps_do():
+    model = draw.ring(3000, uniform(2, 6), 1e-8)
+    newton = ci.solve(model, ci.Bethe(), ci.Newton())
+    swept = ci.solve(model, ci.Bethe(), ci.MessagePassing(schedule="sequential"))
+    np.testing.assert_allclose(newton.means, swept.means, atol=1e-9)
 
 
 def test_threads_do_not_change_a_sweep(monkeypatch):

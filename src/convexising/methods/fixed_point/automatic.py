@@ -10,9 +10,9 @@ from convexising.core.estimate import Estimate
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
 from convexising.methods.choices import DoubleLoop, MessagePassing, Newton
-from convexising.methods.fixed_point.mean_field_sweeper import annealed_means
+from convexising.methods.fixed_point.mean_field_sweeper import FocusedSweeper, annealed_means
 from convexising.methods.fixed_point.message_passing import BetheIteration, Iteration, iteration_of
-from convexising.methods.fixed_point.sweeper import Run, settle, without_progress
+from convexising.methods.fixed_point.sweeper import Run, settle, sweep_limit, without_progress
 from convexising.relaxations.fixed_point.ferromagnet import ferromagnet_map
 from convexising.relaxations.relaxation import Relaxation
 
@@ -83,7 +83,10 @@ def _search_mean_field(iteration: Iteration, extremes: list[Estimate]) -> Estima
         attempts.append(iteration.run(method, start=start, effort=_TRIAL_EFFORT))
     highest = max(attempts, key=lambda each: each.value)
     if not highest.converged:
-        top = iteration.run(method, start=highest.means)
+        assert highest.means is not None
+        sweeper = FocusedSweeper(iteration.model, highest.means)
+        run = settle(sweeper, method.tolerance, sweep_limit(sweeper))
+        top = iteration.report(method, run, sweeper.point(), parallel=False)
         attempts.append(replace(top, iterations=highest.iterations + top.iterations))
     return _best(attempts)
 

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
 from convexising.core.arrays import Floats
 from convexising.core.progress import out_of_time
+from convexising.graphs.structure import factorises_quickly
 
 # Up to here LU is quick even when it fills in completely.
 DIRECT_SIZE = 2000
@@ -17,19 +18,24 @@ DIRECT_SIZE = 2000
 _EXPANDER_STEPS = 100
 # Elsewhere a new multigrid hierarchy is built when what is at hand takes more steps than this.
 _STALE_STEPS = 6
-_MOST_STEPS = 300
+_ATTEMPTS_BEFORE_LU, _MOST_ATTEMPTS = 2, 50
 _COARSEST_SIZE = 500
 
 
 class SequenceSolver:
-    """LU when small; otherwise BiCGSTAB, scaled by the diagonal until that fails and by multigrid after."""
+    """LU when small; otherwise BiCGSTAB, scaled by the diagonal until that fails and by multigrid after.
+
+    Multigrid stalls where couplings differ by orders of magnitude. Then LU takes over, if the graph allows.
+    """
 
     def __init__(self) -> None:
+        self._is_direct = False
         self._multigrid: Any = None
 
     def set_matrix(self, matrix: sp.csr_array) -> None:
         self._matrix = matrix
-        self._factors = splu(matrix.tocsc()) if matrix.shape[0] <= DIRECT_SIZE else None
+        self._is_direct |= matrix.shape[0] <= DIRECT_SIZE
+        self._factors = splu(matrix.tocsc()) if self._is_direct else None
         self._is_stale = True
 
     def solve(self, rhs: Floats, accuracy: float) -> tuple[Floats, bool]:
@@ -46,10 +52,19 @@ class SequenceSolver:
             solution, done = self._iterate(unit, None, accuracy, steps)
             if not done:
                 self._multigrid, self._is_stale = _multigrid(self._matrix), False
-        for _ in range(_MOST_STEPS // _STALE_STEPS):
-            if not done and not out_of_time():
-                solution, done = self._iterate(unit, solution, accuracy, 2 * _STALE_STEPS)
+        for attempt in range(_MOST_ATTEMPTS):
+            if done or out_of_time():
+                break
+            if attempt == _ATTEMPTS_BEFORE_LU and self._can_factorise:
+                self._is_direct = True
+                self.set_matrix(self._matrix)
+                return self.solve(rhs, accuracy)
+            solution, done = self._iterate(unit, solution, accuracy, 2 * _STALE_STEPS)
         return scale * (np.zeros_like(rhs) if solution is None else solution), done
+
+    @cached_property
+    def _can_factorise(self) -> bool:
+        return factorises_quickly(self._matrix.shape[0], np.column_stack(self._matrix.nonzero()))
 
     @cached_property
     def _is_shallow(self) -> bool:

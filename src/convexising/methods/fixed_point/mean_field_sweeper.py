@@ -7,7 +7,7 @@ from convexising.core.arrays import Floats, Ints
 from convexising.core.compiled import kernel, prefetch
 from convexising.core.model import IsingModel
 from convexising.core.progress import out_of_time
-from convexising.methods.fixed_point.sweeper import Sweeper, settle, sweep_limit
+from convexising.methods.fixed_point.sweeper import ROUNDING, Sweeper, settle, sweep_limit
 
 _ANNEALING_WORK = 3e7
 # On a large random graph each read misses the cache, so it is started this many reads early.
@@ -60,9 +60,23 @@ class MeanFieldSweeper(Sweeper):
         self._fields = fields
 
 
+class FocusedSweeper(MeanFieldSweeper):
+    """Sequential sweeps that, in each run, leave out the spins that the first did not move.
+
+    On a large disordered model a few small regions can creep for thousands of sweeps after the rest is still.
+    """
+
+    def sweep(self, count: int) -> None:
+        if count:
+            before = self.point()
+            super().sweep(1)
+            moving = self._order[np.abs(self._state - before) > ROUNDING]
+            self._update(self._state, self._state, moving, count - 1)
+
+
 def ascend(model: IsingModel, start: Floats, tolerance: float = 1e-8, sweeps: int | None = None) -> Floats:
     """The means that coordinate ascent reaches from `start`, in at most `sweeps` sweeps."""
-    sweeper = MeanFieldSweeper(model, start)
+    sweeper = FocusedSweeper(model, start)
     settle(sweeper, tolerance, sweep_limit(sweeper, 0.01) if sweeps is None else sweeps)
     return sweeper.point()
 

@@ -15,7 +15,7 @@ from convexising.core.resources import cores, in_threads
 _WORK_BETWEEN_CHECKS = 2e8
 _WORK_WORTH_A_THREAD = 4e5
 _WORK_LIMIT = 3e10
-_ROUNDING = 8 * np.finfo(float).eps
+ROUNDING = 8 * np.finfo(float).eps
 
 
 class Sweeper(ABC):
@@ -45,7 +45,7 @@ class Sweeper(ABC):
 
     def _change(self, old: Floats, new: Floats) -> float:
         """The largest change that rounding does not explain."""
-        return float((np.abs(new - old) - _ROUNDING * np.abs(new)).max(initial=0))
+        return float((np.abs(new - old) - ROUNDING * np.abs(new)).max(initial=0))
 
     def sweep(self, count: int) -> None:
         if self._shares:
@@ -117,7 +117,7 @@ def settle(
 
 def _judge(last: Run, count: int, change: float, tolerance: float) -> Run:
     sweeps = last.sweeps + count
-    if change <= _ROUNDING:
+    if change <= ROUNDING:
         return Run(sweeps, True, change, change, 0)
     if not change < last.change < math.inf:
         # Far below the tolerance, changes that no longer fall are the rounding of long sums.
