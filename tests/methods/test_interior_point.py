@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import convexising as ci
 from convexising import SheraliAdams
 from convexising.generators import bipartite, lattice, normal, random_tree
+from convexising.methods.interior_point import kernels
 from tests.reference import brute_force, models, random_model
 
 REFERENCE = [
@@ -147,3 +148,23 @@ def test_a_solve_that_is_cut_short_is_still_an_upper_bound():
     with pytest.raises(ci.ConvergenceError, match="time") as failure:
         ci.solve(model, relaxation, seconds=1e-9)
     assert failure.value.estimate.value == values[0]
+
+
+def test_the_time_limit_is_seen_inside_a_step(monkeypatch):
+    model, relaxation = random_model(0, 6), SheraliAdams(3)
+    optimum = ci.solve(model, relaxation).value
+    monkeypatch.setattr(kernels, "out_of_time", lambda: True)
+    with pytest.raises(ci.ConvergenceError, match="out of time") as caught:
+        ci.solve(model, relaxation)
+    estimate = caught.value.estimate
+    assert (estimate.iterations, estimate.kind) == (0, "upper")
+    assert estimate.value >= optimum
+
+
+def test_the_factor_spans_several_panels_and_refuses_what_is_not_finite():
+    root = np.random.default_rng(0).normal(size=(600, 700))
+    matrix = root @ root.T
+    factor = kernels.cholesky(lambda: np.tril(matrix))
+    assert np.allclose(np.tril(factor), np.linalg.cholesky(matrix), rtol=0, atol=1e-10)
+    with pytest.raises(np.linalg.LinAlgError):
+        kernels.cholesky(lambda: np.array([[1.0, 0.0], [np.nan, 1.0]]))

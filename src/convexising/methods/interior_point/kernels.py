@@ -6,14 +6,17 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from convexising.core.arrays import Flags, Floats, Ints
 from convexising.core.compiled import kernel
+from convexising.core.progress import out_of_time
 
 # Each block's diagonal grows by this share. Otherwise, along a flat direction of the optimal face, a pivot
 # would be all rounding error, and dividing by it would spoil the rest of the factor.
 _SHIFT = 2e-15
+# Columns factored between two looks at the clock.
+_PANEL = 256
 
 
 def cholesky(assemble: Callable[[], Floats]) -> Floats:
@@ -21,19 +24,40 @@ def cholesky(assemble: Callable[[], Floats]) -> Floats:
 
     If it must, the diagonal grows by the least share that lets the factorisation through. The result is
     only a preconditioner, so that costs refinement steps and no accuracy. Each try assembles afresh.
+
+    Raises:
+        TimeoutError: The time ran out.
     """
     shift = 0.0
     while True:
         matrix = assemble()
         diagonal = np.einsum("ii->i", matrix)
         diagonal += shift * (np.abs(diagonal) + shift * np.abs(diagonal).max(initial=1))
-        # LAPACK sees the transpose, so it works in place on the lower triangle.
-        factor, failure = lapack.dpotrf(matrix.T, lower=False, overwrite_a=True, clean=False)
-        if not failure:
-            return factor.T
-        if shift > 1:
+        is_factored = _factor_in_place(matrix)
+        # OpenBLAS reports success on a matrix with NaN, which then spreads to the diagonal.
+        if shift > 1 or not np.isfinite(diagonal).all():
             raise np.linalg.LinAlgError("the Newton matrix is not finite")
+        if is_factored:
+            return matrix
         shift = max(30 * shift, 3e-15)
+
+
+def _factor_in_place(matrix: Floats) -> bool:
+    """Whether the lower triangle was definite. What lies above it is never read, and is left as rubbish."""
+    for start in range(0, len(matrix), _PANEL):
+        if out_of_time():
+            raise TimeoutError
+        stop = start + _PANEL
+        if start:
+            matrix[start:, start:stop] -= matrix[start:, :start] @ matrix[start:stop, :start].T
+        # LAPACK sees transposes, so its upper factor is our lower one.
+        upper, failure = lapack.dpotrf(matrix[start:stop, start:stop].T, lower=False)
+        if failure:
+            return False
+        matrix[start:stop, start:stop] = upper.T
+        if stop < len(matrix):
+            matrix[stop:, start:stop] = blas.dtrsm(1.0, upper, matrix[stop:, start:stop].T, trans_a=True).T
+    return True
 
 
 @kernel

@@ -48,6 +48,8 @@ def solve_interior_point(
             try:
                 with np.errstate(over="raise", divide="raise", invalid="raise"):
                     iterate = path.step(iterate)
+            except TimeoutError:
+                note = "out of time"
             except (np.linalg.LinAlgError, FloatingPointError):
                 note = "rounding stopped the progress"
     gap = gaps[-1]
