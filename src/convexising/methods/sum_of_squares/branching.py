@@ -12,6 +12,7 @@ from convexising.methods.sum_of_squares.dual import (
     add_rows,
     bound,
     fast_kernel,
+    inner_fast_kernel,
     newton_step,
     regress,
     workspace,
@@ -91,7 +92,7 @@ def order_by_variance(moments: Floats, size: int, given: int, order: Ints, facto
             chosen = given
 
 
-@fast_kernel
+@inner_fast_kernel
 def _gather(matrix: Floats, signs: Ints, order: Ints, part: Floats) -> float:
     """Fill the lower triangle of `part` with a leaf's model, and return its constant."""
     constant = 0.0
@@ -108,7 +109,7 @@ def _gather(matrix: Floats, signs: Ints, order: Ints, part: Floats) -> float:
     return constant
 
 
-@fast_kernel
+@inner_fast_kernel
 def _fill_moments(pivots: Floats, space: Floats, moments: Floats) -> None:
     """After `bound`: the moment matrix of this dual point, scaled to unit diagonal."""
     size, factor = len(pivots), space[FACTOR]
@@ -126,7 +127,7 @@ def _fill_moments(pivots: Floats, space: Floats, moments: Floats) -> None:
             moments[k, j] = moments[j, k] = moment * scales[k] * scales[j]
 
 
-@fast_kernel
+@inner_fast_kernel
 def _branching_spin(part: Floats, moments: Floats, size: int) -> int:
     """The spin whose couplings draw the most energy from covariances."""
     scores = np.empty(size)
@@ -143,7 +144,7 @@ def _branching_spin(part: Floats, moments: Floats, size: int) -> int:
     return best
 
 
-@fast_kernel
+@inner_fast_kernel
 def _pivots_of(part: Floats, diagonal: Floats, pivots: Floats, rows: Floats) -> None:
     """The pivots of D − J/2. A child starts from its parent's D, which is definite in every order."""
     size = len(pivots)

@@ -16,7 +16,9 @@ from convexising.core.compiled import kernel
 from convexising.relaxations.sum_of_squares.moment_matrix import tangent
 
 # Nothing here is part of a proof, so sums may be reordered.
-fast_kernel = kernel(fastmath={"contract", "reassoc"}, no_cfunc_wrapper=True)
+fast_kernel = kernel(fastmath={"contract", "reassoc"})
+# For kernels that only other kernels call: it compiles sooner, but Python must never call one.
+inner_fast_kernel = kernel(fastmath={"contract", "reassoc"}, no_cpython_wrapper=True)
 _HALVINGS = 30
 # Keeps the Hessian definite when rounding has swamped its smallest eigenvalues.
 _RIDGE = 1e-13
@@ -30,7 +32,7 @@ def workspace(n: int) -> Floats:
     return np.zeros((4, n + 1, n + 1))
 
 
-@fast_kernel
+@inner_fast_kernel
 def add_rows(target: Floats, length: int, weights: Floats, rows: Floats, first: int, end: int) -> None:
     """target[:length] += weights[first:end] @ rows[first:end, :length], four rows to a pass."""
     row = first
@@ -90,7 +92,7 @@ def regress(pivots: Floats, barrier: float, space: Floats, variances: Floats, cu
             curvatures[k] += barrier / pivots[k] ** 2
 
 
-@fast_kernel
+@inner_fast_kernel
 def _derivatives(pivots: Floats, barrier: float, space: Floats, gradient: Floats) -> None:
     """The gradient in D, which is 1 − diag M, and the lower triangle of the Hessian."""
     size, transpose, hessian = len(pivots), space[_TRANSPOSE], space[_HESSIAN]
@@ -111,7 +113,7 @@ def _derivatives(pivots: Floats, barrier: float, space: Floats, gradient: Floats
             hessian[i, j] = row[i]
 
 
-@fast_kernel
+@inner_fast_kernel
 def _solve(matrix: Floats, size: int, vector: Floats) -> None:
     """Solve in place with the definite matrix whose lower triangle is `matrix[1:size, 1:size]`."""
     weights, row, inverses = np.empty(size), np.empty(size), np.empty(size)
