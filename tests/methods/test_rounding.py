@@ -74,6 +74,8 @@ def test_samples_follow_the_mixture():
     assert frequencies == pytest.approx(probabilities(mixture, states), abs=0.01)
     assert (mixture.sample(50, seed=1) == mixture.sample(50, seed=1)).all()
     assert (mixture.sample(50, seed=1) != mixture.sample(50, seed=2)).any()
+    with pytest.raises(ci.InputError, match="seed"):
+        mixture.sample(1, seed=-1)
 
 
 def test_bad_requests():

@@ -35,6 +35,8 @@ class Rounding(Estimate):
     def sample(self, count: int, seed: int | np.random.Generator = 0) -> Ints:
         """Independent draws, one row of ±1 for each, in the order of the model's labels."""
         require_count("count", count)
+        if not isinstance(seed, np.random.Generator):
+            require_count("seed", seed)
         require_memory(24 * count * self.model.n, f"drawing {count} samples", "draw fewer at a time")
         rng = np.random.default_rng(seed)
         means = self.components[rng.choice(len(self.weights), count, p=self.weights)]
