@@ -16,6 +16,7 @@ def measure(seed):
         yield from _dense_families(seed)
         yield from _large_dense(seed)
         yield from _against_the_programs(seed)
+        yield from _free_weights(seed)
         yield from _large_sparse(seed)
 
 
@@ -56,6 +57,14 @@ def _against_the_programs(seed):
             f"{slow / fast:.0f}× faster than Clarabel; they differ by {abs(ours.value - conic.value):.0e}"
         )
         yield Figure(f"{relaxation} on {model.n} spins", fast, remark)
+
+
+def _free_weights(seed):
+    for side in (20, 40):
+        model = draw.lattice((side, side), draw.uniform(-1, 1), draw.normal(0.2), seed=seed)
+        seconds, proof = timed(lambda model=model: ci.certify(model, TREES, digits=5))
+        remark = f"width {proof.bounds.optimum.width:.1e} with {len(proof.claims[0].shares):,} forests"
+        yield Figure(f"Tree reweighting over all weights, proved on a {side}×{side} glass", seconds, remark)
 
 
 def _large_sparse(seed):
