@@ -4,6 +4,7 @@ import ctypes
 import math
 import platform
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import mpmath as mp
@@ -12,7 +13,9 @@ import pytest
 from scipy.special import entr
 
 import convexising as ci
+from convexising.proofs.claims.elimination import Elimination
 from convexising.proofs.claims.termwise import Termwise
+from convexising.proofs.elimination import enclosure
 
 RNG = np.random.default_rng(0)
 NEAR_ZERO = 10 ** RNG.uniform(-300, 0, 300)
@@ -73,3 +76,24 @@ def test_a_flushed_field_gives_no_false_means():
     model = ci.generators.ring(3, 400.0, 1e-320)
     with control_bits(0x8040), pytest.raises(ci.CertificateError, match="IEEE 754"):
         ci.certify(model, ci.Bethe())
+
+
+@on_x86_glibc
+def test_no_result_is_reused_for_a_model_that_only_a_flushed_field_makes_equal():
+    unaligned = ci.certify(ci.generators.ring(3, 400.0), ci.Bethe())
+    aligned = ci.Certificate(ci.generators.ring(3, 400.0, 1e-320), unaligned.claims)
+    with control_bits(MODES["flush operands"]), pytest.raises(ci.CertificateError, match="IEEE 754"):
+        print(aligned.bounds)
+
+
+@on_x86_glibc
+def test_no_pass_runs_in_a_thread_that_kept_another_mode(monkeypatch):
+    claim = Elimination(np.arange(3), np.zeros(3, int), np.zeros(0, int))
+    with ThreadPoolExecutor(1) as pool:
+        # A thread takes the mode of the one that starts it.
+        with control_bits(MODES["down"]):
+            pool.submit(int).result()
+        monkeypatch.setattr(enclosure, "cores", lambda: 2)
+        monkeypatch.setattr(enclosure, "in_threads", pool.map)
+        with pytest.raises(ci.CertificateError, match="IEEE 754"):
+            ci.Certificate(ci.generators.ring(3, 0.5), [claim]).check()

@@ -97,9 +97,10 @@ def _naming(claim: Claim) -> Iterator[None]:
 
 def check_claim(claim: Claim, model: IsingModel) -> Bounds:
     """`claim.check(model)`, or its earlier result for this very claim and an equal model."""
+    # First, because flushed numbers also make different models compare equal.
+    require_standard_doubles()
     bounds = _remembered(claim, model)
     if bounds is None:
-        require_standard_doubles()
         with _naming(claim):
             bounds = claim.check(model)
         if _policy.get().remembers:

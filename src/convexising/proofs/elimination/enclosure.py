@@ -19,7 +19,7 @@ from convexising.graphs import orders
 from convexising.proofs.balls import around
 from convexising.proofs.bounds import Interval
 from convexising.proofs.claim import Cost
-from convexising.proofs.doubles import UNIT
+from convexising.proofs.doubles import UNIT, require_standard_doubles
 from convexising.proofs.elimination.steps import COUNTS, PRUNINGS, WORK_TABLES, Polynomial, State, eliminate
 from convexising.proofs.witness import require
 
@@ -137,6 +137,8 @@ class Schedule:
         terms, ones = polynomial(model.blocks, self.order), np.ones(len(self.order))
 
         def run(upper: bool) -> tuple[Interval, bool]:
+            # Each thread has a mode of its own.
+            require_standard_doubles()
             return self._pass(terms, ones, upper)
 
         if pruned:
