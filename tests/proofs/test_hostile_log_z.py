@@ -284,3 +284,11 @@ def test_small_pieces_are_charged_for_the_wide_table_that_they_join():
         return Elimination(np.arange(n), widths, distances).cost(IsingModel.from_terms(n, [])).seconds
 
     assert seconds(10_000) > 20 * seconds(1)
+
+
+def test_an_elimination_that_keeps_no_spin_is_charged_for_the_terms():
+    def cost(model):
+        return Elimination(np.arange(300), np.zeros(300, int), np.zeros(0, int)).cost(model)
+
+    dense, empty = cost(IsingModel(np.ones((300, 300)))), cost(IsingModel.from_terms(300, []))
+    assert dense.seconds > 4 * empty.seconds and dense.memory > 8 * 300**2

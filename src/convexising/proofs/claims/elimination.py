@@ -9,7 +9,7 @@ from convexising.core.model import IsingModel
 from convexising.graphs.orders import WIDEST, starts_of
 from convexising.proofs.bounds import Bounds
 from convexising.proofs.checking import require_room
-from convexising.proofs.claim import Claim, Cost
+from convexising.proofs.claim import Claim, Cost, entries_of
 from convexising.proofs.elimination.enclosure import Schedule
 from convexising.proofs.witness import integers, permutation
 
@@ -42,7 +42,9 @@ class Elimination(Claim):
         return Schedule(order, starts_of(widths), np.repeat(np.arange(model.n), widths) + distances)
 
     def cost(self, model: IsingModel) -> Cost:
-        return self._schedule(model).cost(passes=2 if self._is_pruned else 1)
+        tables, entries = self._schedule(model).cost(passes=2 if self._is_pruned else 1), entries_of(model)
+        # The terms take most memory while they are sorted, before any table exists.
+        return Cost(tables.seconds + 1e-7 * entries, max(tables.memory, 80.0 * entries))
 
     def check(self, model: IsingModel) -> Bounds:
         log_z = self._schedule(model).enclose(model, self._is_pruned)
