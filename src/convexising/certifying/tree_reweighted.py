@@ -24,7 +24,7 @@ def tree_reweighted_claims(
     """Both ends of the optimum from the points reached, even if the solve was cut short."""
     if method is None:
         # The weights and the tables may each leave this gap.
-        method = InteriorPoint() if digits is None else InteriorPoint(0.4 * 0.1 ** min(digits, 20))
+        method = InteriorPoint() if digits is None else InteriorPoint(0.49 * 0.1 ** min(digits, 20))
     if not isinstance(method, InteriorPoint):
         raise NotApplicableError(
             f"tree reweighting is proved from InteriorPoint, not from {type(method).__name__}"

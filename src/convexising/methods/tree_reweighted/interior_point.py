@@ -103,14 +103,15 @@ class Path:
             for gap in search.rounds(_REPLANTINGS_FOR_A_FOREST * self._forests):
                 if self._must_stop:
                     break
-                if gap < least:
-                    least, best, self._mixture = gap, self._point, search.mixture()
+                # The barrier hides what weak couplings could gain, so its own cost counts too.
+                if (total := gap + self._entries * self._barrier) < least:
+                    least, best, self._mixture = total, self._point, search.mixture()
                 logger.info("tree reweighting: %d forests, better weights may gain %.2g", len(search), least)
                 if least <= self._wanted or len(search) >= max(
                     _MOST_LINKS / self._model.n, 2 * FIRST_FORESTS
                 ):
                     break
-                self._barrier = max(min(self._barrier, least / self._entries / 4), self._least_barrier)
+                self._barrier = max(min(self._barrier, least / self._entries / 8), self._least_barrier)
         self._mixture, self._point = self._mixture.merged(), best
 
     def _slopes(self, weights: Floats) -> Slopes:
