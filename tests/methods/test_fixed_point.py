@@ -219,7 +219,9 @@ def test_attractive_models_are_global_only_where_the_extremes_meet():
         assert not ci.solve(cold, relaxation).is_global and ci.solve(cold, relaxation).kind == "lower"
 
 
-def test_newton_solves_a_long_cold_ring_as_sequential_sweeps_do():
+@pytest.mark.parametrize("whole", [True, False])
+def test_newton_solves_a_long_cold_ring_as_sequential_sweeps_do(monkeypatch, whole):
+    monkeypatch.setattr("convexising.methods.fixed_point.linear.factorises_quickly", lambda *graph: whole)
     model = draw.ring(3000, uniform(2, 6), 1e-8)
     newton = ci.solve(model, ci.Bethe(), ci.Newton())
     swept = ci.solve(model, ci.Bethe(), ci.MessagePassing(schedule="sequential"))

@@ -17,8 +17,7 @@ from convexising.core.progress import logger, out_of_time
 from convexising.graphs.structure import factorises_quickly
 from convexising.methods.choices import DoubleLoop
 from convexising.methods.fixed_point.bethe_sweeper import bethe_sweeper
-from convexising.methods.fixed_point.linear import DIRECT_SIZE
-from convexising.methods.fixed_point.stiff import solve_stiff
+from convexising.methods.fixed_point.stiff import DIRECT_SIZE, StiffSystem
 from convexising.methods.fixed_point.sweeper import sweep_limit
 from convexising.relaxations.fixed_point.bethe_objective import (
     beliefs,
@@ -103,14 +102,14 @@ class _Loop:
         slopes, within_factors = _linearise(self.graph, cavity)
         response = spread.T @ slopes @ within_factors
         mismatch = spread @ anchors - found.received - cavity
-        matrix = sp.diags_array(1 + pull * self._surplus) - response @ spread
-        move = solve_stiff(matrix, found.totals - anchors + response @ mismatch, whole)
-        if move is None:
+        system = StiffSystem.factorised(sp.diags_array(1 + pull * self._surplus) - response @ spread, whole)
+        if system is None:
             return False
+        move = system.solve(found.totals - anchors + response @ mismatch)[0]
         step = within_factors @ (mismatch + spread @ move)
         self.sweeper.move_to(cavity + np.clip(step, -_LONGEST_NEWTON_STEP, _LONGEST_NEWTON_STEP))
         anchors += np.clip(move, -_LONGEST_NEWTON_STEP, _LONGEST_NEWTON_STEP)
-        return True
+        return bool(np.isfinite(step).all())
 
 
 def _linearise(graph: FactorGraph, cavity: Floats) -> tuple[sp.csr_array, sp.csr_array]:

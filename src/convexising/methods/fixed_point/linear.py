@@ -6,45 +6,45 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import breadth_first_order
-from scipy.sparse.linalg import LinearOperator, bicgstab, splu
+from scipy.sparse.linalg import LinearOperator, bicgstab
 
 from convexising.core.arrays import Floats
 from convexising.core.progress import out_of_time
 from convexising.graphs.structure import factorises_quickly
+from convexising.methods.fixed_point.stiff import DIRECT_SIZE, StiffSystem
 
-# Up to here LU is quick even when it fills in completely.
-DIRECT_SIZE = 2000
 # Diagonal scaling is enough on an expander, whose matrix has only one small eigenvalue.
 _EXPANDER_STEPS = 100
 # Elsewhere a new multigrid hierarchy is built when what is at hand takes more steps than this.
 _STALE_STEPS = 6
-_ATTEMPTS_BEFORE_LU, _MOST_ATTEMPTS = 2, 50
+_ATTEMPTS_BEFORE_STALL, _MOST_ATTEMPTS = 2, 50
 _COARSEST_SIZE = 500
 
 
 class SequenceSolver:
     """LU when small; otherwise BiCGSTAB, scaled by the diagonal until that fails and by multigrid after.
 
-    Multigrid stalls where couplings differ by orders of magnitude. Then LU takes over, if the graph allows.
+    Multigrid stalls where couplings differ by orders of magnitude. Then `StiffSystem` takes over.
     """
 
     def __init__(self) -> None:
-        self._is_direct = False
+        self._has_stalled = False
         self._multigrid: Any = None
 
     def set_matrix(self, matrix: sp.csr_array) -> None:
         self._matrix = matrix
-        self._is_direct |= matrix.shape[0] <= DIRECT_SIZE
-        self._factors = splu(matrix.tocsc()) if self._is_direct else None
+        self._system, is_small = None, matrix.shape[0] <= DIRECT_SIZE
+        if is_small or self._has_stalled:
+            self._system = StiffSystem.factorised(matrix, is_small or self._can_factorise)
         self._is_stale = True
 
     def solve(self, rhs: Floats, accuracy: float) -> tuple[Floats, bool]:
-        """The solution, and whether its relative residual reached `accuracy` or the limit of doubles."""
+        """The solution, and whether it reached `accuracy`, or the most that the method in use can give."""
         scale = np.abs(rhs).max(initial=0)
         if scale == 0:
             return rhs, True
-        if self._factors is not None:
-            return self._factors.solve(rhs), True
+        if self._system is not None:
+            return self._system.solve(rhs)
         # BiCGSTAB's tests for breakdown are absolute.
         unit, solution, done = rhs / scale, None, False
         if self._is_stale:
@@ -55,8 +55,8 @@ class SequenceSolver:
         for attempt in range(_MOST_ATTEMPTS):
             if done or out_of_time():
                 break
-            if attempt == _ATTEMPTS_BEFORE_LU and self._can_factorise:
-                self._is_direct = True
+            if attempt == _ATTEMPTS_BEFORE_STALL and not self._has_stalled:
+                self._has_stalled = True
                 self.set_matrix(self._matrix)
                 return self.solve(rhs, accuracy)
             solution, done = self._iterate(unit, solution, accuracy, 2 * _STALE_STEPS)
