@@ -38,6 +38,18 @@ def test_the_cache_is_used_until_another_file_changes(tmp_path):
     assert len(list(tmp_path.rglob("caller.total*.1.nbc"))) == 6
 
 
+def test_the_cache_follows_tuples_from_another_file(tmp_path):
+    (tmp_path / "caller.py").write_text(
+        HEADER + "from shapes import SERIES, Pair\n@kernel\ndef first(pair):\n    return SERIES[0] * pair.a\n"
+        "print(first(Pair(a=1, b=2)))"
+    )
+    for fields, scale in [("a b", 3), ("b a", 3), ("b a", 5)]:
+        (tmp_path / "shapes.py").write_text(
+            f"from collections import namedtuple\nPair = namedtuple('Pair', '{fields}')\nSERIES = {scale}, 0"
+        )
+        assert int(subprocess.check_output([sys.executable, "-B", tmp_path / "caller.py"])) == scale
+
+
 @kernel
 def rounding_error(a, b):
     return ((a + b) - a) - b

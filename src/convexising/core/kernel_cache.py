@@ -25,14 +25,14 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._namespace = function.__globals__
-        # Read now, while the file still holds the code that was imported.
+        # Read now, while the files still hold the code that was imported.
+        self._settings = _source(str(Path(__file__).with_name("compiled.py")))
         _source(self._namespace["__file__"])
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba saves a variant only after failing to load it, and holds its compiler's lock meanwhile."""
         variant = repr((signature, context.codegen().magic_tuple(), numba.__version__)).encode()
-        settings = _source(str(Path(__file__).with_name("compiled.py")))
-        digest = hashlib.sha256(b"".join([variant, settings, *_ingredients(self._namespace, set())]))
+        digest = hashlib.sha256(b"".join([variant, self._settings, *_ingredients(self._namespace, set())]))
         name = f"{self._impl.filename_base}.{digest.hexdigest()[:16]}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, source_stamp=None)
         return super().load_overload(signature, context)
@@ -54,7 +54,19 @@ def _ingredients(namespace: dict[str, Any], seen: set[str]) -> Iterator[bytes]:
             yield from _ingredients(value.py_func.__globals__, seen)
         elif isinstance(value, ModuleType) and value.__name__.startswith("convexising."):
             yield from _ingredients(vars(value), seen)
-        elif isinstance(value, Number):
-            yield repr(value).encode()
-        elif isinstance(value, np.ndarray):
-            yield value.tobytes()
+        else:
+            yield from _frozen(value)
+
+
+def _frozen(value: Any) -> Iterator[bytes]:
+    """What numba copies from a global into a kernel's code."""
+    if isinstance(value, Number):
+        yield repr(value).encode()
+    elif isinstance(value, np.ndarray):
+        yield value.tobytes()
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _frozen(each)
+    elif isinstance(value, type) and issubclass(value, tuple):
+        # A kernel reads a named tuple's fields by position, and its signature leaves their names out.
+        yield repr(getattr(value, "_fields", ())).encode()
