@@ -31,3 +31,9 @@ def test_random_families_follow_their_seed_and_law():
     glass = draw.sherrington_kirkpatrick(100, 2.0, seed=3)
     assert glass == draw.sherrington_kirkpatrick(100, 2.0, seed=3) != draw.sherrington_kirkpatrick(100, 2.0)
     assert np.std(glass.couplings) == pytest.approx(0.2, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", [-1, 1.5, None])
+def test_a_bad_seed_is_named(seed):
+    with pytest.raises(InputError, match="seed"):
+        draw.ring(4, draw.normal(1), seed=seed)

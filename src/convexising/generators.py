@@ -68,7 +68,7 @@ def random_tree(n: int, coupling: Values, field: Values = 0.0, *, seed: int = 0)
     """A tree in which each spin joins a random earlier one."""
     require_count("n", n, 1)
     _require_room(n)
-    rng, children = np.random.default_rng(seed), np.arange(1, n)
+    rng, children = _random(seed), np.arange(1, n)
     return _model(n, np.column_stack([rng.integers(children), children]), coupling, field, rng)
 
 
@@ -79,7 +79,7 @@ def regular(n: int, degree: int, coupling: Values, field: Values = 0.0, *, seed:
     if n * degree % 2:
         raise InputError(f"no graph has {n} spins of degree {degree}: one of the two must be even")
     _require_room(n * degree // 2)
-    rng = np.random.default_rng(seed)
+    rng = _random(seed)
     return _model(n, _regular_edges(n, degree, rng), coupling, field, rng)
 
 
@@ -111,6 +111,11 @@ def bipartite(left: int, right: int, coupling: Values, field: Values = 0.0, *, s
     return _model(left + right, edges, coupling, field, seed)
 
 
+def _random(seed: int) -> np.random.Generator:
+    require_count("seed", seed)
+    return np.random.default_rng(seed)
+
+
 def _require_room(edges: int) -> None:
     require_memory(edges * _BYTES_TO_BUILD_AN_EDGE, "a model of this size", "ask for fewer spins")
 
@@ -118,7 +123,7 @@ def _require_room(edges: int) -> None:
 def _model(
     n: int, edges: Ints, coupling: Values, field: Values, seed: int | np.random.Generator
 ) -> IsingModel:
-    rng = np.random.default_rng(seed)
+    rng = seed if isinstance(seed, np.random.Generator) else _random(seed)
     couplings = coupling(rng, len(edges)) if callable(coupling) else coupling
     return IsingModel.from_edges(n, edges, couplings, field(rng, n) if callable(field) else field)
 
