@@ -2,6 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from convexising import InputError
 from convexising import generators as draw
 
 
