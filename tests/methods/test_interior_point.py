@@ -161,7 +161,8 @@ def test_the_time_limit_is_seen_inside_a_step(monkeypatch):
     assert estimate.value >= optimum
 
 
-def test_the_factor_spans_several_panels_and_refuses_what_is_not_finite():
+def test_the_factor_spans_several_panels_and_refuses_what_is_not_finite(monkeypatch):
+    monkeypatch.setattr(kernels, "seconds_left", lambda: 1e-3)
     root = np.random.default_rng(0).normal(size=(600, 700))
     matrix = root @ root.T
     factor = kernels.cholesky(lambda: np.tril(matrix))

@@ -10,13 +10,15 @@ from scipy.linalg import blas, lapack
 
 from convexising.core.arrays import Flags, Floats, Ints
 from convexising.core.compiled import kernel
-from convexising.core.progress import out_of_time
+from convexising.core.progress import out_of_time, seconds_left
 
 # Each block's diagonal grows by this share. Otherwise, along a flat direction of the optimal face, a pivot
 # would be all rounding error, and dividing by it would spoil the rest of the factor.
 _SHIFT = 2e-15
-# Columns factored between two looks at the clock.
-_PANEL = 256
+# Near a time limit, this many columns are factored between two looks at the clock. One call to LAPACK is
+# faster on several cores, so it serves while the time left is more than a slow machine would need.
+_PANEL = 512
+_SECONDS_FOR_A_CUBE = 1e-10
 
 
 def cholesky(assemble: Callable[[], Floats]) -> Floats:
@@ -44,17 +46,19 @@ def cholesky(assemble: Callable[[], Floats]) -> Floats:
 
 def _factor_in_place(matrix: Floats) -> bool:
     """Whether the lower triangle was definite. What lies above it is never read, and is left as rubbish."""
-    for start in range(0, len(matrix), _PANEL):
+    panel = _PANEL if seconds_left() < _SECONDS_FOR_A_CUBE * len(matrix) ** 3 else len(matrix) + 1
+    for start in range(0, len(matrix), panel):
         if out_of_time():
             raise TimeoutError
-        stop = start + _PANEL
+        stop = start + panel
         if start:
             matrix[start:, start:stop] -= matrix[start:, :start] @ matrix[start:stop, :start].T
         # LAPACK sees transposes, so its upper factor is our lower one.
-        upper, failure = lapack.dpotrf(matrix[start:stop, start:stop].T, lower=False)
+        corner = matrix[start:stop, start:stop]
+        upper, failure = lapack.dpotrf(corner.T, lower=False, overwrite_a=True, clean=False)
         if failure:
             return False
-        matrix[start:stop, start:stop] = upper.T
+        corner[...] = upper.T
         if stop < len(matrix):
             matrix[stop:, start:stop] = blas.dtrsm(1.0, upper, matrix[stop:, start:stop].T, trans_a=True).T
     return True
