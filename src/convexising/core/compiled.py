@@ -61,6 +61,17 @@ def prefetch(typing_context: Any, vector: Any, index: Any = None) -> Any:
     return numba.void(vector, numba.uint64), generate
 
 
+@intrinsic
+def take_ticket(typing_context: Any, counters: Any, index: Any = None) -> Any:
+    """In a kernel, `take_ticket(counters, index)` adds 1 to that entry atomically, and returns what it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(counters)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [arguments[1]]), ir.IntType(64)(1), "monotonic")
+
+    return numba.int64(counters, numba.int64), generate
+
+
 @cache
 def _explain_wait() -> None:
     logger.warning("Compiling kernels for this machine. They are cached, so later runs start at once.")

@@ -10,12 +10,13 @@ import numpy as np
 from numba import int64, uint64
 
 from convexising.core.arrays import Floats, Ints
-from convexising.core.compiled import kernel
+from convexising.core.compiled import kernel, take_ticket
 from convexising.methods.elimination.plan import Plan
 
 _BITS = 8
 _CHUNK = 1 << _BITS
 _LOW = _CHUNK - 1
+_TURN = 64  # chunks that a thread takes at a time
 
 
 def _lookups() -> tuple[Ints, Floats]:
@@ -88,16 +89,20 @@ def _count(bits: int) -> int:
 
 
 @kernel(fastmath={"contract"})
-def forward(plan: Plan, lookups: tuple[Ints, Floats], run: Run, steps: Ints, parts: int, part: int) -> None:
+def forward(
+    plan: Plan, lookups: tuple[Ints, Floats], run: Run, steps: Ints, parts: int, part: int, tickets: Ints
+) -> None:
     """Fill one of `parts` slices of each step's table.
 
+    `tickets` starts as a zero for each step. Threads that share it, for one step, take the chunks in turns,
+    so that a slower core holds nobody up.
     A parent reads its children less their levels, so log Z is the sum of all levels.
     """
     coefficients, weights, levels, tables, biases, entropies = run
     packed, signs = lookups
     fixed, plus, minus = np.empty(_CHUNK), np.empty(_CHUNK), np.empty(_CHUNK)
     odds, result = np.empty(_CHUNK), np.empty(_CHUNK)
-    for step in steps:
+    for place, step in enumerate(steps):
         size = uint64(min(1 << plan.widths[step], _CHUNK))
         chunks = max(1 << plan.widths[step] >> _BITS, 1)
         weight = weights[step]
@@ -109,7 +114,14 @@ def forward(plan: Plan, lookups: tuple[Ints, Floats], run: Run, steps: Ints, par
             if mask <= _LOW:
                 for i in range(size):
                     fixed[i] += coefficient * signs[uint64(mask), i]
-        for chunk in range(chunks * part // parts, chunks * (part + 1) // parts):
+        first, count = chunks * part // parts, chunks // parts
+        taken = 0
+        while True:
+            if taken % _TURN == 0:
+                taken = _TURN * take_ticket(tickets, place)
+            if taken >= count:
+                break
+            chunk, taken = first + taken, taken + 1
             for i in range(size):
                 plus[i] = fixed[i]
             shared = 0.0

@@ -39,8 +39,8 @@ class Segment:
 
     def forward(self, run: Run) -> None:
         for steps, part, parts, threads in self._slices(self._batches):
-            fill = partial(passes.forward, self._plan, LOOKUPS, run, steps, parts * threads)
-            in_threads(fill, range(part * threads, (part + 1) * threads))
+            fill = partial(passes.forward, self._plan, LOOKUPS, run, steps, parts, part)
+            in_threads(fill, [np.zeros(len(steps), np.int64)] * threads)
 
     def backward(self, run: Run, moments: Floats, entropies: Floats) -> None:
         """Add to the moments by term and the entropies by step. Each has two rows, one for each thread."""
