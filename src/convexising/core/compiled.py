@@ -63,7 +63,7 @@ def prefetch(typing_context: Any, vector: Any, index: Any = None) -> Any:
 
 @intrinsic
 def take_ticket(typing_context: Any, counters: Any, index: Any = None) -> Any:
-    """In a kernel, `take_ticket(counters, index)` adds 1 to that entry atomically, and returns what it was."""
+    """In a kernel, `take_ticket(counters, index)` returns that entry and adds 1 to it, atomically."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(counters)(context, builder, arguments[0]).data
