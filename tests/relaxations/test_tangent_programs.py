@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 
 import convexising as ci
 from convexising.generators import uniform
+from convexising.relaxations.fixed_point import tangent_program
 from convexising.relaxations.fixed_point.ferromagnet import BetheMap, MeanFieldMap
 from tests.reference import ferromagnets
 
@@ -179,3 +180,24 @@ def test_the_dual_of_the_map_counts_the_old_cuts_too():
     program, nudged = solved(model.h), solved(model.h + 1e-4 * np.eye(9)[0])
     slope = program.duals["map"][0] * (1 - program.means.value[0] ** 2)
     assert (nudged.problem.value - program.problem.value) / 1e-4 == pytest.approx(slope, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("relaxation", "side", "cap"),
+    [(ci.Bethe(), "post", 0.5), (ci.Bethe(), "pre", 0.7), (ci.MeanField(), "cone", 0.8)],
+)
+def test_the_dual_of_a_bound_on_a_mean_is_the_slope_in_that_mean(relaxation, side, cap):
+    program = relaxation.formulate(ci.generators.ring(4, 0.6, 0.2), side=side)
+    compare, optima, duals = operator.ge if side == "pre" else operator.le, [], []
+    for bound in (cap, cap + 1e-3):
+        program.solve(constraints={"cap": compare(program.means[0], bound)})
+        optima.append(program.problem.value)
+        duals.append(program.duals["cap"])
+    assert np.mean(duals) == pytest.approx(np.diff(optima)[0] / 1e-3, rel=1e-2)
+
+
+def test_a_bethe_mean_beyond_its_couplings_is_called_out_of_reach(monkeypatch):
+    monkeypatch.setattr(tangent_program, "_MOST_ROUNDS", 12)
+    program = ci.Bethe().formulate(ci.generators.ring(4, 0.6, 0.2), side="pre")
+    with pytest.raises(ci.ConvergenceError, match="no further than tanh"):
+        program.solve(constraints=[program.means[0] >= 0.95])

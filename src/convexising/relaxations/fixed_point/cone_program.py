@@ -3,6 +3,8 @@
 maximise Σ J_ij √(q_i q_j) + Σ h_i √q_i + Σ H(√q_i),    H(√q) = log 2 − ∫₀¹ (1 − t) q / (1 − t²q) dt
 """
 
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
@@ -11,7 +13,7 @@ from convexising.core.estimate import Estimate
 from convexising.core.functions import LOG2
 from convexising.core.model import IsingModel
 from convexising.relaxations.fixed_point.ferromagnet import MeanFieldMap
-from convexising.relaxations.fixed_point.increasing import Increasing
+from convexising.relaxations.fixed_point.increasing import Increasing, per_unit_of_mean
 from convexising.relaxations.fixed_point.mean_field import mean_field_value
 from convexising.relaxations.program import TOLERANCE, Program
 from convexising.relaxations.solvers import Settings
@@ -55,8 +57,14 @@ class ConeProgram(Program):
         self._pose(cp.Maximize(energy + entropy), {})
         signed_squares = self._with_fixed_spins(cp.multiply(self._map.signs, q))
         self.means = Increasing(
-            signed_squares, lambda v: np.sign(v) * np.sqrt(np.abs(v)), lambda x: x * np.abs(x)
+            signed_squares,
+            lambda v: np.sign(v) * np.sqrt(np.abs(v)),
+            lambda x: (x * np.abs(x), 2 * np.abs(x)),
         )
+
+    @property
+    def duals(self) -> dict[str, Any]:
+        return per_unit_of_mean(super().duals, self.user_constraints)
 
     def _run(self, solver: str, settings: Settings) -> None:
         # SCS's acceleration diverges where q = 0 is optimal, and the polish needs only a rough answer.

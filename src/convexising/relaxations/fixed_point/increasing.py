@@ -1,6 +1,7 @@
 """Means that are an increasing function of a program's variables, and so are not themselves DCP."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cvxpy as cp
@@ -11,21 +12,28 @@ from convexising.core.arrays import Floats
 from convexising.core.errors import InputError
 
 _Function = Callable[[Floats], Floats]
+_Inverse = Callable[[Floats], tuple[Floats, Floats]]
 
 
 class Increasing(Elementwise):
-    """An odd `function` of each entry. A comparison with numbers becomes one on its argument."""
+    """An odd `function` of each entry. A comparison with numbers becomes one on its argument.
 
-    def __init__(self, argument: cp.Expression, function: _Function, inverse: _Function) -> None:
+    `inverse` gives the argument at each value of the function, and its derivative there.
+    """
+
+    def __init__(self, argument: cp.Expression, function: _Function, inverse: _Inverse) -> None:
         self._function, self._inverse = function, inverse
         super().__init__(argument)
 
-    def _threshold(self, other: Any) -> Floats:
+    def _compared(self, relation: Callable[[Any, Any], Any], other: Any) -> cp.Constraint:
         if isinstance(other, cp.Expression):
             raise InputError(
                 "this program's means are not linear in it, and can be compared only with numbers"
             )
-        return self._inverse(np.asarray(other, dtype=np.float64))
+        threshold, rate = self._inverse(np.asarray(other, dtype=np.float64))
+        constraint = relation(self.args[0], threshold)
+        constraint.threshold_rate = rate
+        return constraint
 
     def __getitem__(self, key: Any) -> "Increasing":
         return Increasing(self.args[0][key], self._function, self._inverse)
@@ -34,20 +42,20 @@ class Increasing(Elementwise):
         return Increasing(-self.args[0], self._function, self._inverse)
 
     def __le__(self, other: Any) -> cp.Constraint:
-        return self.args[0] <= self._threshold(other)
+        return self._compared(operator.le, other)
 
     def __ge__(self, other: Any) -> cp.Constraint:
-        return self.args[0] >= self._threshold(other)
+        return self._compared(operator.ge, other)
 
     def __eq__(self, other: Any) -> cp.Constraint:
-        return self.args[0] == self._threshold(other)
+        return self._compared(operator.eq, other)
 
     __hash__ = Elementwise.__hash__
 
     def numeric(self, values: list[Floats]) -> Floats:
         return self._function(values[0])
 
-    def get_data(self) -> list[_Function]:
+    def get_data(self) -> list[_Function | _Inverse]:
         return [self._function, self._inverse]
 
     def sign_from_args(self) -> tuple[bool, bool]:
@@ -67,3 +75,12 @@ class Increasing(Elementwise):
 
     def _grad(self, values: list[Floats]) -> list[None]:
         return [None]
+
+
+def per_unit_of_mean(duals: dict[str, Any], constraints: Mapping[str, cp.Constraint]) -> dict[str, Any]:
+    """The duals of comparisons as the user wrote them, and not of those on the argument."""
+    return duals | {
+        name: duals[name] * constraint.threshold_rate
+        for name, constraint in constraints.items()
+        if hasattr(constraint, "threshold_rate") and duals[name] is not None
+    }

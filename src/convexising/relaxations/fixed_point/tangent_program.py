@@ -20,7 +20,7 @@ from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
 from convexising.relaxations.fixed_point.bethe_objective import SATURATED
 from convexising.relaxations.fixed_point.ferromagnet import BetheMap, FerromagnetMap, MeanFieldMap
-from convexising.relaxations.fixed_point.increasing import Increasing
+from convexising.relaxations.fixed_point.increasing import Increasing, per_unit_of_mean
 from convexising.relaxations.fixed_point.step_limits import StepLimits
 from convexising.relaxations.fixed_point.tangent import Tangent
 from convexising.relaxations.program import TOLERANCE, Program
@@ -37,7 +37,8 @@ _SOLVER_NOISE = 1e-11
 _REACH = {
     "post": "On side='post' a mean can be held only nearer to 0 than at the optimum, and for Bethe no "
     "nearer than tanh of its field; SheraliAdams takes any means",
-    "pre": "On side='pre' a mean can be held only further from 0 than at the optimum",
+    "pre": "On side='pre' a mean can be held only further from 0 than at the optimum, and for Bethe no "
+    "further than tanh(|h_i| + Σ_j |J_ij|); SheraliAdams takes any means",
 }
 
 
@@ -70,7 +71,7 @@ class TangentProgram(Program):
 
     @property
     def duals(self) -> dict[str, Any]:
-        duals = super().duals
+        duals = per_unit_of_mean(super().duals, self.user_constraints)
         if self._has_solution and duals[self._cut_name] is not None:
             # The curve's price is spread over its tangents, old and new.
             duals[self._cut_name] = sum((cut.dual_value for cut in self._old_cuts), duals[self._cut_name])
@@ -159,7 +160,11 @@ class TangentProgram(Program):
         miss = self._miss(z)
         if constrained:
             miss = max(miss, self._slackness(*self._old_cuts) / max(1, z.sum()))
-        verdict = self._verdict(miss <= TOLERANCE, f"its residual is {miss:.1e}")
+        shortfall = f"its residual is {miss:.1e}"
+        # Tangents lie above the curve, so each round can meet a constraint that the curve cannot.
+        if constrained and self.side == "pre" and self.rounds == _MOST_ROUNDS:
+            shortfall += f", so the constraints may be out of reach. {_REACH[self.side]}"
+        verdict = self._verdict(miss <= TOLERANCE, shortfall)
         return self._map.estimate(z, iterations=self.rounds, tolerance=TOLERANCE, **verdict, **self._status())
 
     def _status(self) -> dict[str, Any]:
@@ -231,10 +236,11 @@ class BetheProgram(TangentProgram):
         return {"stationary": not self.user_constraints}
 
 
-def _field_of_mean(means: Floats) -> Floats:
+def _field_of_mean(means: Floats) -> tuple[Floats, Floats]:
     # No finite field gives ±1; this one is beyond any that a solver could meet.
     with np.errstate(divide="ignore"):
-        return np.clip(np.arctanh(np.clip(means, -1, 1)), -1e6, 1e6)
+        fields = np.clip(np.arctanh(np.clip(means, -1, 1)), -1e6, 1e6)
+        return fields, np.where(np.abs(means) < 1, 1 / (1 - means**2), 0)
 
 
 def _relative(errors: Floats, z: Floats) -> float:
