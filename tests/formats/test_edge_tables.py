@@ -143,3 +143,41 @@ def test_cells_name_the_same_spin_just_if_they_are_equal(names, with_collisions,
         found, spins = labels.spins_named(bytearray("".join(f"{cell}\0" for cell in cells).encode()))
     assert found == list(dict.fromkeys(cells))
     assert [found[spin] for spin in spins] == cells
+
+
+@pytest.mark.parametrize(
+    "text", ['Zoë,1\n"user 5, NY",-1\n', "\ufeffname;spin\r\nuser 5, NY;−1,0\r\n\r\nZoë;+1\r\n"]
+)
+def test_a_table_of_evidence_names_spins_by_label(tmp_path, text):
+    (tmp_path / "seen.csv").write_bytes(text.encode())
+    model = read(tmp_path, 'a,Zoë,1\na,"user 5, NY",2\n', evidence=tmp_path / "seen.csv")
+    assert model.fixed.tolist() == [0, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,0\n", "line 1: .* −1 or \\+1"),
+        ("a,up\nb,1\n", "line 1"),
+        ("b,1\nc,up\n", "line 2"),
+        ("c,1\n", "no variable c"),
+        ("a,1\na,-1\n", "two different states"),
+    ],
+)
+def test_a_bad_table_of_evidence_is_refused(tmp_path, text, cause):
+    (tmp_path / "seen.csv").write_text(text)
+    with pytest.raises(ci.InputError, match=f"seen.csv: .*{cause}"):
+        read(tmp_path, "a,b,1\n", evidence=tmp_path / "seen.csv")
+
+
+@pytest.mark.parametrize("spelling", ["%.18e", "%.1f"])
+def test_evidence_goes_by_label_when_whole_numbers_are_saved_as_floats(tmp_path, spelling):
+    np.savetxt(tmp_path / "model.txt", [[1, 2, 0.5], [2, 3, -0.5]], fmt=spelling)
+    (tmp_path / "seen.evid").write_text("1 1 0")
+    assert ci.read(tmp_path / "model.txt", tmp_path / "seen.evid").fixed.tolist() == [-1, 0, 0]
+
+
+@pytest.mark.parametrize(("last", "warned"), [("c,b,2", True), ("c,b,3", False), ("c,a,2", False)])
+def test_a_table_with_every_pair_both_ways_gets_a_warning(tmp_path, caplog, last, warned):
+    assert read(tmp_path, f"a,b,1\nb,c,2\nb,a,1\na,a,5\n{last}\n").couplings[0] == 2
+    assert ("both ways" in caplog.text) == warned

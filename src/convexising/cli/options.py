@@ -28,7 +28,7 @@ def flag(name: str, help: str) -> Any:
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A model, or - for standard input.")]
 Evidence = Annotated[
-    str | None, option("FILE", "Fix the spins that this UAI evidence file names.", "--evidence")
+    str | None, option("FILE", "Fix spins, by UAI evidence or a .csv of rows label,±1.", "--evidence")
 ]
 Format = Annotated[
     str | None, option("NAME", "uai, fg, csv, tsv, maxcut or ising; by default from the ending.", "--format")

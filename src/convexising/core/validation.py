@@ -59,7 +59,9 @@ def labelled_matrix(J: Any) -> tuple[Any, list[Hashable] | None]:
         return J.iloc[:, [places[str(label)] for label in rows]], rows
     if rows == list(range(len(rows))):
         return J, columns
-    raise InputError("the rows and columns of J name different spins; J.to_numpy() drops the names")
+    strays = (f"row {label!r} has no column" for label in rows if str(label) not in places)
+    cause = next(strays, "a row's name is repeated")
+    raise InputError(f"the rows and columns of J name different spins: {cause}; J.to_numpy() drops the names")
 
 
 def in_order(h: Any, labels: Sequence[Hashable]) -> Any:

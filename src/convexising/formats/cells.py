@@ -39,8 +39,8 @@ def number(cell: str) -> float | None:
     return None if (values := numbers(cell)) is None else values.item()
 
 
-def rows_of(text: str) -> Any:
-    """A `csv.reader` without the comment lines, and with the separator that best gives rows `i, j, J`."""
+def rows_of(text: str, width: int = 3) -> Any:
+    """A `csv.reader` without the comment lines, and with the separator that best gives rows of this width."""
     text = _COMMENT.sub("", text) if "#" in text else text
     sample = [line[0] for line in islice(re.finditer(r"\S.*", text), 50)]
 
@@ -50,7 +50,8 @@ def rows_of(text: str) -> Any:
             with suppress(csv.Error):
                 rows.append(filled(next(_reader(line, separator))))
         numeric = [row for row in rows if len(row) > 1 and any(number(cell) is not None for cell in row)]
-        return sum(len(row) == 3 for row in numeric), len(numeric), sum(len(row) == 3 for row in rows)
+        widths = list(map(len, numeric))
+        return widths.count(width), len(widths), sum(len(row) == width for row in rows)
 
     return _reader(text, max(_SEPARATORS, key=fit))
 

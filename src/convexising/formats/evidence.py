@@ -1,5 +1,6 @@
-"""UAI evidence files, for a model in any format."""
+"""Evidence for a model in any format: UAI evidence files, and tables of labels and spins."""
 
+import csv
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,26 +11,29 @@ from convexising.core.arrays import Ints
 from convexising.core.errors import InputError
 from convexising.core.files import FilePath
 from convexising.core.progress import logger
+from convexising.formats.cells import filled, joined, number, numbers, rows_of
 from convexising.formats.factors import FREE
-from convexising.formats.text import naming, read_text
+from convexising.formats.labels import label_in
+from convexising.formats.text import naming, quoted, read_text, suffix
 from convexising.formats.tokens import Tokens
 
 
 def observed_states(path: FilePath, labels: Sequence[Hashable], state_counts: Ints) -> Ints:
-    """The state that the file gives each variable, or FREE.
-
-    It names a variable by its label if all labels are whole numbers, and otherwise by its position from 0.
-    """
-    names = list(map(str, labels))
-    if not all(name.isdecimal() for name in names):
-        names = list(map(str, range(len(labels))))
-    positions = {name: position for position, name in enumerate(names)}
-    states = np.full(len(labels), FREE)
+    """The state that the file gives each variable, or FREE."""
+    names, states = list(map(str, labels)), np.full(len(labels), FREE)
     with naming(path):
-        for variable, state in _pairs(read_text(path)):
-            if (position := positions.get(str(variable))) is None:
+        if suffix(path) in ("csv", "tsv"):
+            observations = _labelled_rows(read_text(path), set(names))
+        else:
+            names = _variable_numbers(names)
+            observations = [(str(variable), state) for variable, state in _pairs(read_text(path))]
+        positions = {name: position for position, name in enumerate(names)}
+        for variable, state in observations:
+            if (position := positions.get(variable)) is None:
                 known = ", ".join(names[:3]) + ", …" * (len(names) > 3)
                 raise InputError(f"there is no variable {variable}; the model's {len(names)} are {known}")
+            if len(positions) < len(names) and names.count(variable) > 1:
+                raise InputError(f"several spins have the label {variable}")
             if state >= state_counts[position]:
                 count = state_counts[position]
                 raise InputError(f"variable {variable} has no state {state}; its {count} states count from 0")
@@ -39,13 +43,40 @@ def observed_states(path: FilePath, labels: Sequence[Hashable], state_counts: In
     return states
 
 
+def _variable_numbers(names: list[str]) -> list[str]:
+    """What UAI evidence calls the spins: their labels if all are whole numbers, or else their positions."""
+    if all(name.isdecimal() for name in names):
+        return names
+    # pandas writes 1 as 1.0 in a column of floats, and numpy.savetxt as 1.000e+00.
+    values = numbers(joined(names))
+    if values is not None and len(values) == len(names) and all(v >= 0 and v.is_integer() for v in values):
+        return [str(int(value)) for value in values]
+    return list(map(str, range(len(names))))
+
+
+def _labelled_rows(text: str, known: set[str]) -> list[tuple[str, int]]:
+    """Each label and its state, from rows `label, ±1` under an optional header."""
+    reader, observations = rows_of(text, width=2), []
+    try:
+        rows = [(reader.line_num, cells) for cells in map(filled, reader) if cells]
+    except csv.Error:
+        raise InputError(f"line {reader.line_num}: a cell is too long; a quote may be left open") from None
+    for line, cells in rows:
+        label, spin = label_in(cells[0]), number(cells[-1])
+        if len(cells) == 2 and spin in (-1, 1):
+            observations.append((label, int(spin == 1)))
+        elif not (line == rows[0][0] and len(rows) > 1 and spin is None and label not in known):
+            raise InputError(f"line {line}: {quoted(', '.join(cells))} is not a label and then −1 or +1")
+    return observations
+
+
 def _pairs(text: str) -> list[tuple[int, int]]:
     """Each variable and its state, from the 2014 form or from the 2010 form with one sample."""
     tokens = Tokens(text)
-    numbers = tokens.whole(np.arange(len(tokens)), "each count, variable and state").tolist()
-    if len(numbers) % 2 == 0 and numbers[:1] == [1]:
-        numbers = numbers[1:]
-    count, *pairs = numbers or [0]
+    entries = tokens.whole(np.arange(len(tokens)), "each count, variable and state").tolist()
+    if len(entries) % 2 == 0 and entries[:1] == [1]:
+        entries = entries[1:]
+    count, *pairs = entries or [0]
     if len(pairs) != 2 * count:
         raise InputError(
             f"the count is {count}, but {len(pairs)} numbers follow; evidence is one sample: "

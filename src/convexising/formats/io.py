@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -63,7 +63,8 @@ def read(path: FilePath, evidence: FilePath | None = None, *, format: str | None
 
     Args:
         path: A file, which may be gzipped, or "-" for standard input.
-        evidence: A UAI evidence file. The spins that it names are fixed, and keep their places.
+        evidence: A UAI evidence file, or a `.csv` or `.tsv` file of rows `label, ±1`. The spins that it
+            names are fixed, and keep their places.
         format: "uai", "fg", "csv", "tsv", "maxcut" or "ising". By default the file's ending says which;
             "maxcut" must be named.
     """
@@ -87,6 +88,8 @@ def read_file(path: FilePath, evidence: FilePath | None = None, format: str | No
         observed = np.broadcast_to(FREE, n)
         warn_of_unused_evidence(path)
     else:
+        if isinstance(evidence, Mapping):
+            raise InputError("evidence must be given as a path; for a mapping, use read(…).condition(spins)")
         _require_path("evidence", evidence)
         observed = observed_states(evidence, content.labels, counts)
     with naming(path if evidence is None else f"{path} with {evidence}"):

@@ -18,7 +18,8 @@ def require_no_matrix(text: str) -> None:
     if _is_matrix(rows) or (len(rows) > 2 and _is_matrix(_below_names(rows))):
         raise InputError(
             "this looks like a coupling matrix, but a table has one row i, j, J for each coupling; load a "
-            "matrix with IsingModel(numpy.loadtxt(…)), or, if these are such rows, add the header i,j,J"
+            "matrix with IsingModel(numpy.loadtxt(…)), or IsingModel(pandas.read_csv(…, index_col=0)) if it "
+            "has names; if these are such rows, add the header i,j,J"
         )
 
 

@@ -183,7 +183,18 @@ def read_table(text: str) -> IsingModel:
         )
     constant, values, loops = values[len(ends) :].sum(), values[: len(ends)], ends[:, 0] == ends[:, 1]
     blocks = [(ends[loops, :1], values[loops]), (ends[~loops], values[~loops])]
+    _warn_of_doubled_pairs(*blocks[1])
     return IsingModel.from_terms(len(labels), blocks, constant=constant, labels=labels)
+
+
+def _warn_of_doubled_pairs(ends: Ints, couplings: Floats) -> None:
+    """The entries of a symmetric matrix, or the arcs of a two-way graph, name each coupling twice."""
+    # One look for the first row's mirror spares most tables the sort.
+    if len(ends) == 0 or not (couplings[(ends == ends[0, ::-1]).all(axis=1)] == couplings[0]).any():
+        return
+    forth, back = np.lexsort((couplings, *ends.T)), np.lexsort((couplings, *ends.T[::-1]))
+    if (ends[forth] == ends[back, ::-1]).all() and (couplings[forth] == couplings[back]).all():
+        logger.warning("Every pair is listed both ways, and the two rows add: each coupling is twice its J.")
 
 
 def _require_no_commented_rows(text: str, labels: list[str], ends: np.ndarray, lines: array) -> None:
