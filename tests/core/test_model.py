@@ -116,7 +116,7 @@ def test_a_data_frame_and_a_series_are_matched_by_name(header):
     assert ci.IsingModel(frame, fields, labels="xyz").h.tolist() == [4, 5, 6]
     with pytest.raises(ci.InputError, match="no field for spin 'a'"):
         ci.IsingModel(frame, fields.rename({"a": "z"}))
-    with pytest.raises(ci.InputError, match="name different spins: row .* has no column"):
+    with pytest.raises(ci.InputError, match=r"name different spins: row .* has no column"):
         ci.IsingModel(frame.rename(index={"a": "z"}))
 
 

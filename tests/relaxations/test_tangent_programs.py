@@ -1,6 +1,7 @@
 import operator
 
 import cvxpy as cp
+import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -201,3 +202,13 @@ def test_a_bethe_mean_beyond_its_couplings_is_called_out_of_reach(monkeypatch):
     program = ci.Bethe().formulate(ci.generators.ring(4, 0.6, 0.2), side="pre")
     with pytest.raises(ci.ConvergenceError, match="no further than tanh"):
         program.solve(constraints=[program.means[0] >= 0.95])
+
+
+def test_the_box_on_steps_does_not_shrink_to_the_solvers_noise():
+    edges, random = np.array(nx.karate_club_graph().edges), np.random.default_rng(0)
+    couplings, fields = 0.4 * random.uniform(0.5, 1.5, len(edges)), random.uniform(0, 0.1, 34)
+    program = ci.Bethe().formulate(ci.IsingModel.from_edges(34, edges, couplings, fields))
+    cap = program.solve().means[0] / 2
+    assert program.solve(constraints=[program.means[0] <= cap]).means[0] == pytest.approx(cap)
+    with pytest.raises(ci.InputError, match="pass constraints as constraints="):
+        program.solve([program.means[0] <= cap])

@@ -50,6 +50,8 @@ class InfeasibleError(ConvergenceError):
 
 
 def solver_name(solver: object) -> str:
+    if isinstance(solver, cp.Constraint | list | tuple | dict):
+        raise InputError("the first argument is a solver's name; pass constraints as constraints=…")
     name = str(solver or DEFAULT_SOLVER).upper()
     if name not in _installed_solvers():
         raise InputError(f"solver {solver!r} is not installed; choose from {', '.join(_installed_solvers())}")

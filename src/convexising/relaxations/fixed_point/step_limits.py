@@ -8,7 +8,8 @@ import numpy as np
 
 from convexising.core.arrays import Floats
 
-_WIDEST = 1e3
+# In a box as narrow as a solver's own error, its duals are noise.
+_NARROWEST, _WIDEST = 1e-5, 1e3
 
 
 class StepLimits:
@@ -23,7 +24,7 @@ class StepLimits:
         """Centre the box on the point that this step reached."""
         limits = np.minimum(self._limits, np.abs(step).max())
         factors = np.where(step * self._last_step < 0, 0.5, 1.3)
-        self._limits = np.where(np.abs(step) >= 0.99 * limits, factors, 1) * limits
+        self._limits = np.maximum(np.where(np.abs(step) >= 0.99 * limits, factors, 1) * limits, _NARROWEST)
         self._last_step = step
         self._centre_on(point)
 
