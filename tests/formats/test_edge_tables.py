@@ -146,7 +146,12 @@ def test_cells_name_the_same_spin_just_if_they_are_equal(names, with_collisions,
 
 
 @pytest.mark.parametrize(
-    "text", ['Zoë,1\n"user 5, NY",-1\n', "\ufeffname;spin\r\nuser 5, NY;−1,0\r\n\r\nZoë;+1\r\n"]
+    "text",
+    [
+        'Zoë,1\n"user 5, NY",-1\n',
+        'Seen in May\n\nwho,spin\nZoë,1\n"user 5, NY",-1',
+        "\ufeffname;spin\r\nuser 5, NY;−1,0\r\n\r\nZoë;+1\r\n",
+    ],
 )
 def test_a_table_of_evidence_names_spins_by_label(tmp_path, text):
     (tmp_path / "seen.csv").write_bytes(text.encode())
@@ -161,6 +166,7 @@ def test_a_table_of_evidence_names_spins_by_label(tmp_path, text):
         ("a,up\nb,1\n", "line 1"),
         ("b,1\nc,up\n", "line 2"),
         ("c,1\n", "no variable c"),
+        ("", "no rows"),
         ("a,1\na,-1\n", "two different states"),
     ],
 )

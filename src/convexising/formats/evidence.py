@@ -55,7 +55,7 @@ def _variable_numbers(names: list[str]) -> list[str]:
 
 
 def _labelled_rows(text: str, known: set[str]) -> list[tuple[str, int]]:
-    """Each label and its state, from rows `label, ±1` under an optional header."""
+    """Each label and its state, from rows `label, ±1` under any titles and header."""
     reader, observations = rows_of(text, width=2), []
     try:
         rows = [(reader.line_num, cells) for cells in map(filled, reader) if cells]
@@ -65,8 +65,10 @@ def _labelled_rows(text: str, known: set[str]) -> list[tuple[str, int]]:
         label, spin = label_in(cells[0]), number(cells[-1])
         if len(cells) == 2 and spin in (-1, 1):
             observations.append((label, int(spin == 1)))
-        elif not (line == rows[0][0] and len(rows) > 1 and spin is None and label not in known):
+        elif observations or any(label_in(cell) in known or number(cell) is not None for cell in cells):
             raise InputError(f"line {line}: {quoted(', '.join(cells))} is not a label and then −1 or +1")
+    if not observations:
+        raise InputError("there are no rows of a label and then −1 or +1")
     return observations
 
 
