@@ -139,7 +139,8 @@ def test_a_workbook_is_named(tmp_path):
 @given(st.lists(st.text("abé", min_size=1, max_size=20), min_size=1), st.booleans(), st.randoms())
 def test_cells_name_the_same_spin_just_if_they_are_equal(names, with_collisions, random):
     cells = [random.choice(["", "a" * 8, "b" * 8]) + random.choice(names) for _ in range(100)]
-    with patch.object(labels, "_MIXER", np.uint64(0) if with_collisions else labels._MIXER):
+    mixer = np.uint64(0) if with_collisions else labels._MIXER
+    with patch.multiple(labels, _MIXER=mixer, _PIECE_BYTES=random.choice([1, 100, 10**6])):
         found, spins = labels.spins_named(bytearray("".join(f"{cell}\0" for cell in cells).encode()))
     assert found == list(dict.fromkeys(cells))
     assert [found[spin] for spin in spins] == cells

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -14,6 +14,7 @@ from convexising.formats.text import as_cell, from_cell, quoted
 
 _NEEDS_QUOTES = re.compile(r'[\s;,|"#]')
 _LOW_BYTES = np.array([256**count - 1 for count in range(9)], dtype=np.uint64)
+_PIECE_BYTES = 2**19
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -23,8 +24,15 @@ def label_in(cell: str) -> str:
 
 def spins_named(cells: bytearray) -> tuple[list[str], Ints]:
     """The labels in order of first appearance, and each cell's spin. Each cell is UTF-8 and ends in zero."""
-    texts, groups = _equal_cells(cells)
-    labels = list(map(label_in, texts))
+    # Most repeats lie close together, and are cheapest to drop while they are in the cache.
+    survivors, places, count = bytearray(), [np.empty(0, np.int32)], 0
+    for piece in _pieces(cells):
+        distinct, groups = _equal_cells(piece)
+        places.append(count + groups)
+        survivors += distinct
+        count += distinct.count(0)
+    distinct, groups = _equal_cells(survivors)
+    labels, groups = list(map(label_in, distinct.decode().split("\0")[:-1])), groups[np.concatenate(places)]
     if len(set(labels)) == len(labels):
         return labels, groups
     spins: dict[str, int] = {}
@@ -32,8 +40,16 @@ def spins_named(cells: bytearray) -> tuple[list[str], Ints]:
     return list(spins), merged[groups]
 
 
-def _equal_cells(cells: bytearray) -> tuple[list[str], Ints]:
-    """The text of each group of equal cells, in order of first appearance, and each cell's group.
+def _pieces(cells: bytearray) -> Iterator[bytearray]:
+    start = 0
+    while start < len(cells):
+        end = cells.index(0, min(start + _PIECE_BYTES, len(cells) - 1)) + 1
+        yield cells[start:end]
+        start = end
+
+
+def _equal_cells(cells: bytearray) -> tuple[bytes, Ints]:
+    """One cell from each group of equal cells, in order of first appearance, and each cell's group.
 
     Cells are sorted as 8-byte words, since a dictionary of a million labels misses the cache at every
     look-up. If two hashes collide, a text has several groups; a group never has two texts.
@@ -52,8 +68,7 @@ def _equal_cells(cells: bytearray) -> tuple[list[str], Ints]:
         runs = np.flatnonzero(np.r_[True, (words[:, 1:] != words[:, :-1]).any(axis=0)])
         first_equal[places] = np.minimum.reduceat(places, runs).repeat(np.diff(runs, append=len(places)))
     is_first = first_equal == np.arange(len(starts), dtype=starts.dtype)
-    texts = data[is_first.repeat(sizes)].tobytes().decode().split("\0")
-    return texts[:-1], (np.cumsum(is_first, dtype=starts.dtype) - 1)[first_equal]
+    return data[is_first.repeat(sizes)].tobytes(), (np.cumsum(is_first, dtype=np.int32) - 1)[first_equal]
 
 
 def label_cells(labels: Iterable[Hashable]) -> np.ndarray:
