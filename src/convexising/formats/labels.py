@@ -25,7 +25,8 @@ def label_in(cell: str) -> str:
 def spins_named(cells: bytearray) -> tuple[list[str], Ints]:
     """The labels in order of first appearance, and each cell's spin. Each cell is UTF-8 and ends in zero."""
     # Most repeats lie close together, and are cheapest to drop while they are in the cache.
-    survivors, places, count = bytearray(), [np.empty(0, np.int32)], 0
+    survivors, count = bytearray(), 0
+    places: list[Ints] = [np.empty(0, np.int32)]
     for piece in _pieces(cells):
         distinct, groups = _equal_cells(piece)
         places.append(count + groups)
