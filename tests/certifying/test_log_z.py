@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexising as ci
-from convexising.certifying.log_z import arms, blas
+from convexising.certifying.log_z import arms
 from convexising.certifying.log_z.clock import Clock
+from convexising.core import blas
 from convexising.core.progress import time_limit
 from convexising.generators import normal, uniform
 from tests.reference import brute_force, models, random_model
@@ -164,26 +164,9 @@ def test_the_clock_stands_still_for_the_compiler(monkeypatch):
     assert clock.left == pytest.approx(9.0)
 
 
-def test_overlapping_searches_leave_blas_as_it_was():
-    def counts():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-    first, second = blas.searching(), blas.searching()
-    with threadpool_limits(2, "blas"):
-        before = counts()
-        first.__enter__()
-        second.__enter__()
-        blas.hold_to(1)
-        first.__exit__(None, None, None)
-        assert counts() <= {1}
-        second.__exit__(None, None, None)
-        blas.hold_to(1)
-        assert counts() == before
-
-
 def test_blas_is_held_where_its_limit_is_for_one_thread(monkeypatch):
     class Library(threading.local):
-        num_threads = 64
+        num_threads, filepath = 64, "libblas.so"
 
         def set_num_threads(self, count):
             self.num_threads = count

@@ -7,5 +7,5 @@ portfolio    runs slices of time in threads, and checks what they find
 schedule     which arm gets the next slice, and how long a slice
 arms         one prover on one goal, with a forecast of its gain
 goal         one model, with the best claim on each side
-clock, blas  the time limit, and the limit on BLAS threads
+clock        the time limit
 """

@@ -14,10 +14,10 @@ from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import NamedTuple
 
-from convexising.certifying.log_z import blas
 from convexising.certifying.log_z.arms import Arm
 from convexising.certifying.log_z.clock import Clock, compiler_seconds
 from convexising.certifying.log_z.schedule import Offer, Schedule
+from convexising.core import blas
 from convexising.core.errors import ConvergenceError, TooLargeError
 from convexising.core.progress import logger, seconds_left, stop_on, time_limit
 from convexising.proofs.bounds import Bounds
@@ -60,7 +60,7 @@ class Portfolio:
         """Work until the time is up, nothing can improve, or `report`, called at each gain, returns True."""
         clock = self._schedule.clock
         try:
-            with blas.searching():
+            with blas.limiting():
                 is_done = report()
                 while not is_done and clock.elapsed < (1 + _GRACE) * clock.seconds and seconds_left() > 0:
                     while offer := self._schedule.choose(self._busy):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from convexising.core.blas import cores_for_scipy
 from convexising.core.model import IsingModel
 from convexising.core.progress import logger, out_of_time
 from convexising.methods.choices import InteriorPoint
@@ -18,6 +19,7 @@ _RESOLUTION = 1e-11
 _RESOLUTION_WITH_A_MATRIX = 1e-9
 
 
+@cores_for_scipy()
 def solve_interior_point(
     model: IsingModel, relaxation: SheraliAdams, method: InteriorPoint
 ) -> HierarchyEstimate:
