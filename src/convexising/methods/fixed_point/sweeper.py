@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +32,9 @@ class Sweeper(ABC):
         self._next = state if sequential else np.empty_like(state)
         self._order = order.astype(np.uint32)
         self.work = work + 100
-        threads = 1 if sequential else min(cores(), int(work / _WORK_WORTH_A_THREAD))
-        self._shares = np.array_split(self._order, threads) if threads > 1 else []
+        worth = 1 if sequential else max(int(work / _WORK_WORTH_A_THREAD), 1)
+        self._threads = min(cores(), worth)
+        self._pieces = np.array_split(self._order, worth - worth % self._threads)
 
     @abstractmethod
     def _update(self, old: Floats, new: Floats, spins: Ints, sweeps: int) -> None:
@@ -48,14 +49,19 @@ class Sweeper(ABC):
         return float((np.abs(new - old) - ROUNDING * np.abs(new)).max(initial=0))
 
     def sweep(self, count: int) -> None:
-        if self._shares:
+        if self._threads > 1:
             for _ in range(count):
-                in_threads(lambda spins: self._update(self._state, self._next, spins, 1), self._shares)
+                # Threads take the pieces in turns, so that a slower core holds nobody up.
+                in_threads(self._update_pieces, [iter(self._pieces)] * self._threads)
                 self._state, self._next = self._next, self._state
             return
         self._update(self._state, self._next, self._order, count)
         if count % 2:
             self._state, self._next = self._next, self._state
+
+    def _update_pieces(self, pieces: Iterator[Ints]) -> None:
+        for spins in pieces:
+            self._update(self._state, self._next, spins, 1)
 
     def measured_sweep(self) -> float:
         """Sweep once, and return how far the point moved."""
