@@ -79,3 +79,7 @@ def measure(seed):
 
         seconds, message = timed(partial(refusal, spin_glass(1000, seed), ci.SheraliAdams(6)))
         yield Figure("Refusing level 6 on 1,000 spins", seconds, message.split("; ")[-1])
+    seconds = timed(partial(ci.solve, model, LEVEL_FOUR), repeats=3)[0]
+    yield Figure(
+        "Sherali–Adams (4, 2), 16 dense spins, all cores", seconds, f"{fast / seconds:.2f}× one core"
+    )
