@@ -16,18 +16,29 @@ def read_cost(path):
     return seconds, peak_bytes() - before
 
 
+def time_ratios(small, large):
+    """Ten small reads and one large, in turns, so that both meet the same spells of noise."""
+    read(small)
+    return sorted(
+        10 * timed(lambda: read(large).n)[0] / timed(lambda: sum(read(small).n for _ in range(10)))[0]
+        for _ in range(5)
+    )
+
+
 def measure(seed):
     small, large = (lattice((side, side), uniform(-1, 1), uniform(-1, 1), seed=seed) for side in (316, 1000))
     with tempfile.TemporaryDirectory() as folder:
         for ending in ("uai", "csv"):
-            path = Path(folder) / f"model.{ending}"
-            ci.write(small, path)
-            (small_seconds, small_bytes), _ = in_own_process(read_cost, path)
+            path, tenth = (Path(folder) / f"{name}.{ending}" for name in ("large", "small"))
+            ci.write(small, tenth)
+            (_, small_bytes), _ = in_own_process(read_cost, tenth)
             writing, _ = timed(lambda path=path: ci.write(large, path))
             yield Figure(
                 f"write a million spins as .{ending}", writing, f"{path.stat().st_size / 1e6:.0f} MB"
             )
             (seconds, size), peak = in_own_process(read_cost, path)
-            growth = f"{seconds / small_seconds:.1f}× the time and {size / small_bytes:.1f}× the memory"
+            least, _, median, _, most = in_own_process(time_ratios, tenth, path)[0]
+            growth = f"{median:.1f}× the time ({least:.1f} to {most:.1f} in five turns)"
+            growth += f" and {size / small_bytes:.1f}× the memory"
             remark = f"target about 5 s; {growth} of a tenth the size"
             yield Figure(f"read a million spins as .{ending}", seconds, remark, peak)
