@@ -1,3 +1,4 @@
+import gzip
 from unittest.mock import patch
 
 import numpy as np
@@ -188,3 +189,12 @@ def test_evidence_goes_by_label_when_whole_numbers_are_saved_as_floats(tmp_path,
 def test_a_table_with_every_pair_both_ways_gets_a_warning(tmp_path, caplog, last, warned):
     assert read(tmp_path, f"a,b,1\nb,c,2\nb,a,1\na,a,5\n{last}\n").couplings[0] == 2
     assert ("both ways" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_text_is_decoded_across_the_pieces_in_which_it_is_read(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr("convexising.formats.text._READ_BYTES", 5)
+    rows = "\ufeffZoë,一二,1\r\n一二,ééé,2\r\n".encode()
+    assert read(tmp_path, pack(rows)).labels == ("Zoë", "一二", "ééé")
+    with pytest.raises(ci.InputError, match="line 3 is not UTF-8"):
+        read(tmp_path, pack(rows + b"a,\xff,1\n"))

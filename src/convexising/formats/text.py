@@ -1,5 +1,6 @@
 """Text to and from files, gzip and the standard streams."""
 
+import codecs
 import gzip
 import io
 import re
@@ -17,7 +18,7 @@ from convexising.core.resources import default_memory, format_bytes
 STREAM = "-"
 # Reading a model takes at least this many bytes of memory for each byte of its text.
 _MEMORY_PER_BYTE = 4
-_PIECE = 1 << 16
+_READ_BYTES, _PIECE = 1 << 22, 1 << 16
 # A spreadsheet runs a cell that starts like a formula. Signed numbers are harmless.
 _FORMULA = re.compile(r"'*(?![+-][\d.]+$)[=+\-@\t\r]")
 
@@ -38,33 +39,43 @@ def suffix(path: FilePath) -> str:
 
 def read_text(path: FilePath) -> str:
     """The UTF-8 text of a file or of standard input, unzipped if need be, with plain line ends."""
+    text = ""
     try:
         with nullcontext(sys.stdin.buffer) if path == STREAM else Path(path).open("rb") as file:
-            data = _read_bounded(file)
-        if data.startswith(b"\x1f\x8b"):
-            data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
-        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise InputError("this is a workbook or a zip archive; export the sheet as CSV, or unpack it")
-        text = data.decode("utf-8-sig")
+            # CPython extends the text in place, so a large file is never in memory twice.
+            for piece in codecs.iterdecode(_unzipped(file), "utf-8-sig"):
+                text += piece
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data are damaged or cut short: {error}") from None
     except OSError as error:
         raise InputError(f"cannot read: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = text.count("\n") + error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
     if "\0" in text:
         raise InputError("this is not UTF-8 text, since it holds zero bytes; save the file as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def _read_bounded(file: BinaryIO | gzip.GzipFile) -> bytes:
-    limit, buffer = default_memory() // _MEMORY_PER_BYTE, io.BytesIO()
-    while piece := file.read(1 << 22):
-        buffer.write(piece)
-        if buffer.tell() > limit:
+def _unzipped(file: BinaryIO) -> Iterator[bytes]:
+    pieces = _read_bounded(file)
+    head = next(pieces, b"")
+    if head.startswith(b"\x1f\x8b"):
+        pieces = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(b"".join([head, *pieces]))))
+        head = next(pieces, b"")
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError("this is a workbook or a zip archive; export the sheet as CSV, or unpack it")
+    yield head
+    yield from pieces
+
+
+def _read_bounded(file: BinaryIO | gzip.GzipFile) -> Iterator[bytes]:
+    limit, size = default_memory() // _MEMORY_PER_BYTE, 0
+    while piece := file.read(_READ_BYTES):
+        size += len(piece)
+        if size > limit:
             raise TooLargeError(f"its text is over {format_bytes(limit)}, too long for the memory available")
-    return buffer.getvalue()
+        yield piece
 
 
 def in_pieces(text: str, boundary: str, start: int = 0) -> Iterator[str]:
