@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import convexising as ci
-from benchmarks.families import HARD, ferromagnet, spin_glass
+from benchmarks.families import HARD, TABLES, ferromagnet, spin_glass
 from benchmarks.harness import Figure, command, timed
 from convexising.relaxations.catalogue import RELAXATIONS
 
@@ -25,6 +25,7 @@ def measure(seed):
         ci.write(ferromagnet(5, seed), ferro)
         ci.write(spin_glass(10, seed), glass)
         ci.write(HARD["cube8_glass"](seed=seed), folder / "cube.uai")
+        ci.write(TABLES["colouring200"](seed=seed), folder / "colouring.uai")
         lines = {
             **{f"solve --relaxation {each}": ("solve", glass, "--relaxation", each) for each in RELAXATIONS},
             "solve --relaxation bethe --method conic": (
@@ -42,6 +43,10 @@ def measure(seed):
             "check": ("check", proof),
             "certify --seconds 5, on the 8×8×8 glass": ("certify", folder / "cube.uai", "--seconds", 5),
             "compare, on the 8×8×8 glass": ("compare", folder / "cube.uai"),
+            **{
+                f"{each} --seconds 5, on 4-colourings": (each, folder / "colouring.uai", "--seconds", 5)
+                for each in ("certify", "compare", "measure", "ground-state")
+            },
             "certify --relaxation bethe --digits 100": (
                 "certify",
                 ferro,

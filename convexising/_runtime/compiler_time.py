@@ -1,11 +1,15 @@
 """The time that goes to compiling and loading our kernels, which a search does not count as its own."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from convexising._runtime.progress import raise_if_stopped
+
+# Each is called once, when a kernel is next found missing from the cache.
+before_compiling: list[Callable[[], None]] = []
 
 _lock = threading.Lock()
 _compiling: set[int] = set()  # threads
@@ -35,11 +39,17 @@ def timed(compile_: Callable[..., Any]) -> Callable[..., Any]:
             return compile_(*arguments, **keywords)
         raise_if_stopped()
         compiler_seconds()
+        # The compiler makes millions of objects, and is faster if they are not collected as it goes.
+        was_collecting = gc.isenabled()
         try:
             _compiling.add(thread)
+            if was_collecting:
+                gc.disable()
             return compile_(*arguments, **keywords)
         finally:
             try:
+                if was_collecting:
+                    gc.enable()
                 compiler_seconds()
             finally:
                 _compiling.discard(thread)

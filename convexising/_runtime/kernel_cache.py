@@ -21,6 +21,7 @@ from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.serialize import dumps
 from numba.extending import is_jitted
 
+from convexising._runtime.compiler_time import before_compiling
 from convexising._runtime.files import atomic_write
 from convexising._runtime.progress import logger
 
@@ -49,6 +50,8 @@ class KernelCache(NullCache):
             if hashlib.sha256(code).digest() == checksum:
                 return self._numba.rebuild(context, pickle.loads(code))
         _warn_once("Compiling kernels for this machine. They are cached, so later runs start at once.")
+        while before_compiling:
+            before_compiling.pop()()
         return None
 
     def save_overload(self, *arguments: Any, **_: Any) -> None:

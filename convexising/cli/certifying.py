@@ -49,7 +49,7 @@ def certify(
 
     Ctrl-C or SIGTERM ends the search for log Z early; the best proof so far is shown and saved.
     """
-    from convexising.cli.workers import executor_for
+    from convexising.cli.workers import compiling_ahead, executor_for
 
     what = how = None
     if relaxation is not None:
@@ -73,7 +73,10 @@ def certify(
     with sigterm_as_ctrl_c(), ExitStack() as afterwards, progress():
         model = reading.load(file).model
         spins = _labels(model, marginals or [])
-        with executor_for(jobs, scheduler, "convexising.search.distributed") as executor:
+        with (
+            executor_for(jobs, scheduler, "convexising.search.distributed") as executor,
+            compiling_ahead("certify", model),
+        ):
             certificate = ci.certify(
                 model, what, how, marginals=spins, executor=executor, seed=seed, **limits
             )

@@ -77,7 +77,7 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Show how far each relaxation is from log Z or max f."""
-    from convexising.cli.workers import executor_for
+    from convexising.cli.workers import compiling_ahead, executor_for
     from convexising.comparing import arguments
 
     for path in filter(None, (out, plot)):
@@ -105,7 +105,10 @@ def compare(
             requests = relaxation or [name for name in RELAXATIONS if rows_for(name, temperature)]
             extra: list[Any] = [ci.SumOfSquares(triangles=True)] * triangles
             entries = _entries(requests, programs, models, seconds, temperature) + extra
-        with executor_for(jobs, scheduler, "convexising.comparing.tasks") as executor:
+        with (
+            executor_for(jobs, scheduler, "convexising.comparing.tasks") as executor,
+            compiling_ahead("compare", next(iter(models.values()))),
+        ):
             settings = c.given(
                 beta=beta, temperature=temperature, seconds=seconds, out=out, executor=executor
             )

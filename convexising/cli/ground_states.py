@@ -31,7 +31,7 @@ def ground_state(
 
     Ctrl-C or SIGTERM ends the search early; the best state and proof so far are shown and saved.
     """
-    from convexising.cli.workers import executor_for
+    from convexising.cli.workers import compiling_ahead, executor_for
     from convexising.models.io.streams import suffix
     from convexising.search.ground_states.result import ProvedInfeasibleError
 
@@ -42,7 +42,10 @@ def ground_state(
     for_proofs = [path for path in paths if path not in for_states]
     with sigterm_as_ctrl_c(), ExitStack() as afterwards, progress():
         model = reading.load(file).model
-        with executor_for(jobs, scheduler, "convexising.search.ground_states.ground_state") as executor:
+        with (
+            executor_for(jobs, scheduler, "convexising.search.ground_states.ground_state") as executor,
+            compiling_ahead("ground-state", model),
+        ):
             try:
                 best = ci.ground_state(model, executor=executor, seed=seed, **settings)
             except ProvedInfeasibleError as error:

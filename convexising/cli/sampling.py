@@ -42,7 +42,7 @@ def sample(
 
     If the time runs out, or on Ctrl-C, the samples so far are saved and the exit status is 1.
     """
-    from convexising.cli.workers import executor_for
+    from convexising.cli.workers import compiling_ahead, executor_for
     from convexising.models.io.states import require_states_ending, write_states
 
     require_states_ending(out)
@@ -51,7 +51,7 @@ def sample(
     shortfall = None
     with sigterm_as_ctrl_c(), progress():
         model, proof = _subject(file, certificate, reading)
-        with executor_for(jobs, scheduler, _WORKERS_IMPORT) as executor:
+        with executor_for(jobs, scheduler, _WORKERS_IMPORT) as executor, compiling_ahead("sample", model):
             try:
                 samples = ci.sample(model, count, certificate=proof, executor=executor, **settings)
             except ci.TooFewSamplesError as error:
@@ -109,7 +109,7 @@ def measure(
 
     Each interval is proved or holds with the stated risk. Ctrl-C or SIGTERM ends the run early.
     """
-    from convexising.cli.workers import executor_for
+    from convexising.cli.workers import compiling_ahead, executor_for
 
     betas: list[Any] = beta or [None]
     is_table = len(betas) > 1 or plot is not None
@@ -125,7 +125,7 @@ def measure(
     with sigterm_as_ctrl_c(), progress():
         model, proof = _subject(file, certificate, reading if is_table else replace(reading, beta=betas[0]))
         pairs = _pairs(model, pair or [])
-        with executor_for(jobs, scheduler, _WORKERS_IMPORT) as executor:
+        with executor_for(jobs, scheduler, _WORKERS_IMPORT) as executor, compiling_ahead("measure", model):
             found: Any
             if is_table:
                 found = ci.thermodynamics(model, beta or [1.0], executor=executor, **settings)

@@ -1,16 +1,20 @@
-"""The executor that `--jobs` or `--scheduler` asks for."""
+"""A command's other processes: those that `--jobs` or `--scheduler` asks for, and one that compiles."""
 
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError, ProcessPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
+from convexising._runtime.compiler_time import before_compiling
 from convexising._runtime.errors import InputError, require_count
+from convexising._runtime.resources import cores
 from convexising.cli.signals import handling
 
 _SECONDS_TO_CONNECT = 10
@@ -31,6 +35,24 @@ def executor_for(jobs: int | None, scheduler: str | None, module: str) -> Iterat
     else:
         with _pool(jobs, module) as pool:
             yield pool
+
+
+@contextmanager
+def compiling_ahead(command: str, model: object) -> Iterator[None]:
+    """Once a kernel is missing from the cache, `rehearse` the command on a spare core until it ends."""
+    line = [sys.executable, "-P", "-m", "convexising.cli.rehearsal", command, type(model).__name__]
+
+    def start() -> None:
+        # Without it the command only takes longer.
+        with suppress(OSError):
+            helper = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            stack.enter_context(helper)
+            stack.callback(helper.kill)
+
+    with ExitStack() as stack:
+        before_compiling.extend([start] * (cores() > 1))
+        stack.callback(before_compiling.clear)
+        yield
 
 
 def _client(address: str) -> Any:

@@ -16,7 +16,7 @@ from convexising.relaxations.mean_field.tables import ProductObjective, TableSwe
 # A nudge lets the ascent leave a saddle, such as uniform marginals in a Potts model without fields.
 _NUDGE = 1e-3
 # A forbidden entry counts as each of these in turn, until the product avoids it.
-_PENALTIES = (-2.0, -3, -5, -8, -15, -30, -1e2, -1e3, -1e9, -1e300)
+_PENALTIES = (-2.0, -3.0, -5.0, -8.0, -15.0, -30.0, -1e2, -1e3, -1e9, -1e300)
 _TURNS = 20
 # A smaller probability is dropped, so that no product of them underflows and hides a forbidden entry.
 _NEGLIGIBLE = 1e-15
