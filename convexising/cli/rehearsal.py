@@ -40,7 +40,8 @@ def _solve_relaxations(model: Model) -> None:
 def _find_maximum(model: Model) -> None:
     from convexising.search.ground_states.ground_state import PROVERS, MaximumSearch
 
-    for prover in reversed(PROVERS):
+    # Local searches share the fewest kernels with elimination, which the command tries first.
+    for prover in sorted(reversed(PROVERS), key=lambda each: "upper" in each.sides):
         MaximumSearch(model, [prover], None).run(Clock(_SECONDS), _MEMORY, 0.0, 1, 0)
 
 
