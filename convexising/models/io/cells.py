@@ -45,13 +45,20 @@ def numbers_or_nan(cells: str) -> Floats:
     return parsed(cells.replace(",", "."), b"\0", np.nan)
 
 
-def rows_of(text: str, width: int | None = 3, is_value: Callable[[str], bool] | None = None) -> Any:
+def rows_of(
+    text: str,
+    width: int | None = 3,
+    is_value: Callable[[str], bool] | None = None,
+    is_header: Callable[[str], bool] = lambda line: False,
+) -> Any:
     """A `csv.reader` without the comment lines, and with the separator that best gives rows of this width.
 
     With no width, it is the separator that best gives numbers, or the cells that `is_value` accepts.
+    The titles above a header have no say.
     """
     text = _COMMENT.sub("", text) if "#" in text else text
     sample = [line[1] for line in islice(re.finditer(r"(\S.{0,9999}).*", text), 50)]
+    sample = sample[next((place for place, line in enumerate(sample) if is_header(line)), 0) :]
 
     def fit(separator: str) -> tuple[int, ...]:
         rows = [filled(next(_reader(line, separator))) for line in sample]

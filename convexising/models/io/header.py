@@ -63,6 +63,13 @@ def header_in(row: list[str], line: int) -> Header | None:
     return Header(filled(row), (couplings or others or [2])[-1], extras)
 
 
+def names_three_columns(line: str) -> bool:
+    """Whether the line is plainly a header, whatever its separator."""
+    words = re.findall(r"\w+", line)
+    known = sum(bool(_END.fullmatch(word) or _COUPLING.fullmatch(word)) for word in words)
+    return known >= 3 and not any(word[0].isdigit() for word in words)
+
+
 def with_row_names_headed(text: str) -> str:
     match = _R_HEADER.match(text)
     return f'""{match[1]}{text}' if match else text

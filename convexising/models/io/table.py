@@ -20,7 +20,7 @@ from convexising.models.io.cells import (
     rows_of,
 )
 from convexising.models.io.decimals import formatted_rows
-from convexising.models.io.header import Header, header_in, with_row_names_headed
+from convexising.models.io.header import Header, header_in, names_three_columns, with_row_names_headed
 from convexising.models.io.labels import check_lookalikes, label_cells, require_readable, spins_named
 from convexising.models.io.rows import Rows
 from convexising.models.io.text import quoted
@@ -38,7 +38,7 @@ class _Table:
     """Collects the terms, and sets aside the titles and the header that come before them."""
 
     def __init__(self, text: str) -> None:
-        self.reader = rows_of(with_row_names_headed(text))
+        self.reader = rows_of(with_row_names_headed(text), is_header=names_three_columns)
         self.separator = self.reader.dialect.delimiter
         self.label_cells = bytearray()
         self.couplings, self.lines = array("d"), array("q")
