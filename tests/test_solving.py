@@ -54,6 +54,13 @@ def test_what_does_not_apply_is_named(arguments, cause):
         ci.solve(*arguments)
 
 
+def test_a_refused_proof_suggests_only_what_can_be_proved():
+    model = ci.FactorGraph([3, 3], [((0, 1), 1 + np.eye(3))])
+    with pytest.raises(ci.NotApplicableError, match=r"; use SheraliAdams$"):
+        ci.certify(model, ci.TreeReweighted())
+    assert np.log(12) in ci.certify(model, ci.SheraliAdams(2)).bounds.log_z
+
+
 def test_the_manual_shows_the_catalogue():
     page = (Path(__file__).parents[1] / "docs" / "choosing.md").read_text(encoding="utf-8")
     assert support_table() in page

@@ -149,7 +149,7 @@ def support_for(
     model: Any, relaxation: str, method: str | None, to_prove: bool = False, temperature: float = 1
 ) -> Support:
     """The row that serves this request, or an error that names the failed hypothesis and what applies."""
-    rows = [row for row in rows_for(relaxation, temperature) if row.prove or not to_prove]
+    rows = _rows(relaxation, temperature, to_prove)
     try:
         for row in rows:
             if method in (None, row.method):
@@ -169,10 +169,14 @@ def support_for(
         others = {
             name: _class_name(path)
             for name, path in RELAXATIONS.items()
-            if methods_for(model, name, temperature)
+            if any(row.method and row.fits(model, to_prove) for row in _rows(name, temperature, to_prove))
         }
         others.pop(relaxation, None)
         raise error.with_advice("relaxation", others) from None
+
+
+def _rows(relaxation: str, temperature: float, to_prove: bool) -> list[Support]:
+    return [row for row in rows_for(relaxation, temperature) if row.prove or not to_prove]
 
 
 def methods_for(model: Any, relaxation: str, temperature: float = 1) -> list[str]:
