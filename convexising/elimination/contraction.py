@@ -30,6 +30,7 @@ _SETTLED = 0.2  # a round that moves the weights no further than this, on averag
 _ROUND_SECONDS, _FIRST_SECONDS = 1.3e-4, 1e-3
 _MARGIN = 1.2
 _LOOSE = 5.0  # an envelope this far above log Z costs more than a second contraction
+_LEAST_CENTRE = 1100  # entries: a smaller one saves no time, and can cost a large lattice its lower end
 _FIRST_TESTED_BOND = 12  # below it, the test of the envelope would take about as long as the contraction
 
 
@@ -135,7 +136,7 @@ class ContractionPlanner:
 
     def _reach(self, bond: int) -> int:
         """An envelope whose centre is about as costly as the matrix product's, or less if it matters less."""
-        entries = (min(bond, 64) ** 2 + 200) * (1 if self._is_loose else 16)
+        entries = max((min(bond, 64) ** 2 + 200) * (1 if self._is_loose else 16), _LEAST_CENTRE)
         return int(np.clip(math.log(entries) / math.log(max(self._model.sizes.max(initial=2), 2)) / 2, 2, 8))
 
     def _exact_bond(self, sweep: Sweep) -> float:
