@@ -50,7 +50,8 @@ def compiling_ahead(command: str, model: object) -> Iterator[None]:
             stack.callback(helper.kill)
 
     with ExitStack() as stack:
-        before_compiling.extend([start] * (cores() > 1))
+        if cores() > 1:
+            before_compiling.append(start)
         stack.callback(before_compiling.clear)
         yield
 

@@ -149,9 +149,8 @@ def support_for(
     model: Any, relaxation: str, method: str | None, to_prove: bool = False, temperature: float = 1
 ) -> Support:
     """The row that serves this request, or an error that names the failed hypothesis and what applies."""
-    rows = _rows(relaxation, temperature, to_prove)
     try:
-        for row in rows:
+        for row in _rows(relaxation, temperature, to_prove):
             if method in (None, row.method):
                 row.needs.require(model, relaxation if method is None else f"{relaxation} by {method}")
                 if to_prove:
@@ -162,14 +161,14 @@ def support_for(
         verb = "gives no proof of the optimum of" if to_prove else "is not a method for"
         raise NotApplicableError(f"{method} {verb} {relaxation}" + " at temperature 0" * (not temperature))
     except NotApplicableError as error:
-        if fitting := [row.method for row in rows if row.method and row.fits(model, to_prove)]:
+        if fitting := methods_for(model, relaxation, temperature, to_prove):
             raise error.with_advice(
                 "method", {name: _class_name(METHODS[name]) for name in fitting}
             ) from None
         others = {
             name: _class_name(path)
             for name, path in RELAXATIONS.items()
-            if any(row.method and row.fits(model, to_prove) for row in _rows(name, temperature, to_prove))
+            if methods_for(model, name, temperature, to_prove)
         }
         others.pop(relaxation, None)
         raise error.with_advice("relaxation", others) from None
@@ -179,9 +178,10 @@ def _rows(relaxation: str, temperature: float, to_prove: bool) -> list[Support]:
     return [row for row in rows_for(relaxation, temperature) if row.prove or not to_prove]
 
 
-def methods_for(model: Any, relaxation: str, temperature: float = 1) -> list[str]:
+def methods_for(model: Any, relaxation: str, temperature: float = 1, to_prove: bool = False) -> list[str]:
     """The methods whose hypotheses the model meets."""
-    return [row.method for row in rows_for(relaxation, temperature) if row.method and row.needs.holds(model)]
+    rows = _rows(relaxation, temperature, to_prove)
+    return [row.method for row in rows if row.method and row.fits(model, to_prove)]
 
 
 def support_table() -> str:

@@ -45,9 +45,7 @@ def header_in(row: list[str], line: int) -> Header | None:
     if names.get(0, "").lower() in _INDEX and len(names.keys() - {0}) >= 3:
         extras[0] = names.pop(0, "")
     if len(names) > 3:
-        known = {
-            column for column, name in names.items() if _END.fullmatch(name) or _COUPLING.fullmatch(name)
-        }
+        known = {column for column, name in names.items() if _is_known(name)}
         if len(known) > 3:
             raise InputError(f"line {line}: the header names more columns than just i, j and J")
         extras |= {column: names.pop(column) for column in names.keys() - known}
@@ -66,8 +64,11 @@ def header_in(row: list[str], line: int) -> Header | None:
 def names_three_columns(line: str) -> bool:
     """Whether the line is plainly a header, whatever its separator."""
     words = re.findall(r"\w+", line)
-    known = sum(bool(_END.fullmatch(word) or _COUPLING.fullmatch(word)) for word in words)
-    return known >= 3 and not any(word[0].isdigit() for word in words)
+    return sum(map(_is_known, words)) >= 3 and not any(word[0].isdigit() for word in words)
+
+
+def _is_known(name: str) -> bool:
+    return bool(_END.fullmatch(name) or _COUPLING.fullmatch(name))
 
 
 def with_row_names_headed(text: str) -> str:
